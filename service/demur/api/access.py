@@ -1,0 +1,64 @@
+"""Who may call what."""
+
+import ipaddress
+import secrets
+from urllib.parse import urlsplit
+
+from pydantic import SecretStr
+from starlette.datastructures import Headers
+
+from demur.api.settings import Settings
+from demur.errors import ForbiddenError, UnauthorizedError
+
+_FORWARDING_HEADERS = ("forwarded", "via", "x-real-ip")
+
+
+def check_caller(headers: Headers, settings: Settings) -> None:
+    """Prediction and reading are open until DEMUR_API_KEY is set."""
+    if settings.api_key and not _bears(headers, settings.api_key, settings.admin_key):
+        raise UnauthorizedError("send the API key as 'Authorization: Bearer KEY'")
+
+
+def check_admin(headers: Headers, settings: Settings) -> None:
+    """Without DEMUR_ADMIN_KEY, only a direct caller on this machine is an admin."""
+    if settings.admin_key:
+        if not _bears(headers, settings.admin_key):
+            raise UnauthorizedError("send the admin key as 'Authorization: Bearer KEY'")
+    elif cause := _why_not_local(headers, settings):
+        raise ForbiddenError(f"{cause}, so this route needs DEMUR_ADMIN_KEY set on the service")
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def _bears(headers: Headers, *keys: SecretStr | None) -> bool:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    offered = token.strip().encode("latin-1")
+    return scheme.lower() == "bearer" and any(
+        secrets.compare_digest(offered, key.get_secret_value().encode()) for key in keys if key
+    )
+
+
+def _why_not_local(headers: Headers, settings: Settings) -> str | None:
+    """Loopback alone is no proof: a web page or a proxy on this machine also connects from it."""
+    host = headers.get("host", "")
+    if not is_loopback(settings.host):
+        return "the service listens beyond loopback"
+    if any(name in _FORWARDING_HEADERS or name.startswith("x-forwarded-") for name in headers):
+        return "the request was forwarded"
+    if not is_loopback(_host_name(host)):
+        return "the request's Host is not this machine"
+    if headers.get("origin", f"http://{host}") != f"http://{host}":
+        return "the request comes from another origin"
+    return None
+
+
+def _host_name(host_header: str) -> str | None:
+    try:
+        return urlsplit(f"//{host_header}").hostname
+    except ValueError:
+        return None

@@ -1,0 +1,142 @@
+"""Read a request's body, in any form that `POST /predict` takes, into the inputs it asks about."""
+
+import binascii
+import codecs
+import re
+from collections.abc import AsyncGenerator, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import Request
+
+from demur.api.schemas import Instance, Instances, Options
+from demur.errors import DemurError, InputError, MediaTypeError, TooLargeError, describe
+
+Schema = TypeVar("Schema", bound=BaseModel)
+
+# What clients send when nobody told them the type. The body then shows what it is.
+_UNTYPED = ("", "application/x-www-form-urlencoded", "application/octet-stream", "text/plain")
+_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
+_DATA_URL = re.compile(r"\s*data:[^,]{0,200},", re.IGNORECASE)
+_TO_PLAIN_BASE64 = str.maketrans("-_", "+/", " \t\r\n=")
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """One input of a request: image bytes, features, or the reason that it is neither."""
+
+    source: bytes | Mapping[str, object] | InputError
+    id: str | None
+    details: bool
+
+
+async def read_questions(
+    request: Request, *, max_bytes: int, max_instances: int
+) -> Question | list[Question]:
+    """Return a list for the `instances` form, and one question for every other."""
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    is_json = media_type == "application/json" or media_type.endswith("+json")
+    is_form = media_type == "multipart/form-data"
+    if not (is_json or is_form or media_type.startswith("image/") or media_type in _UNTYPED):
+        raise MediaTypeError(
+            "Content-Type must be application/json, image/* or multipart/form-data"
+        )
+    options = validate(Options, dict(request.query_params))
+    body = await read_body(request, max_bytes)
+    if not body:
+        raise InputError("the body is empty; send JSON or an image")
+    if is_form:
+        return await _from_form(request, body, options)
+    if not (is_json or (media_type in _UNTYPED and _JSON_START.match(body))):
+        return Question(body, options.id, options.details)
+    document = parse_object(body)
+    if "instances" not in document:
+        return _from_instance(document, options)
+    several = validate(Instances, document)
+    if len(several.instances) > max_instances:
+        raise TooLargeError(f"instances: at most {max_instances} go in one request")
+    shared = Options(details=options.details or several.details)
+    return [_from_instance(instance, shared) for instance in several.instances]
+
+
+async def read_body(request: Request, max_bytes: int) -> bytes:
+    too_large = f"the body is larger than {max_bytes:,} bytes"
+    if int(request.headers.get("content-length", 0)) > max_bytes:
+        raise TooLargeError(too_large)
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > max_bytes:
+            raise TooLargeError(too_large)
+    return bytes(body)
+
+
+def parse_object(body: bytes) -> dict[str, object]:
+    try:
+        # NaN is let through here, so that its refusal can name the field.
+        document = from_json(body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=True)
+    except ValueError as error:
+        raise InputError(f"the body is not valid JSON: {error}") from error
+    if not isinstance(document, dict):
+        raise InputError("the body must be a JSON object")
+    return document
+
+
+def validate(
+    schema: type[Schema], fields: object, error_type: type[DemurError] = InputError
+) -> Schema:
+    try:
+        return schema.model_validate(fields)
+    except ValidationError as error:
+        raise error_type(describe(error)) from error
+
+
+def _from_instance(fields: object, shared: Options) -> Question:
+    try:
+        instance = validate(Instance, fields)
+        source = (instance.features or {}) if instance.image is None else _unbase64(instance.image)
+    except InputError as error:
+        return Question(error, _salvage_id(fields), details=False)
+    id = shared.id if instance.id is None else instance.id
+    return Question(source, id, instance.details or shared.details)
+
+
+def _salvage_id(fields: object) -> str | None:
+    try:
+        return Options(id=fields.get("id")).id if isinstance(fields, dict) else None
+    except ValidationError:
+        return None
+
+
+def _unbase64(text: str) -> bytes:
+    if prefix := _DATA_URL.match(text):
+        text = text[prefix.end() :]
+    plain = text.translate(_TO_PLAIN_BASE64)
+    try:
+        return binascii.a2b_base64(plain + "=" * (-len(plain) % 4), strict_mode=True)
+    except ValueError as error:
+        raise InputError(
+            "image: not valid base64; send the file's contents, as no URL or path is opened"
+        ) from error
+
+
+async def _from_form(request: Request, body: bytes, options: Options) -> Question:
+    async def replay() -> AsyncGenerator[bytes, None]:
+        yield body
+
+    try:
+        form = await MultiPartParser(request.headers, replay(), max_files=1, max_fields=8).parse()
+    except (MultiPartException, ValueError) as error:
+        raise InputError("the form is malformed, or holds more than one file") from error
+    try:
+        files = [await part.read() for _, part in form.multi_items() if not isinstance(part, str)]
+        fields = {name: part for name, part in form.multi_items() if isinstance(part, str)}
+    finally:
+        await form.close()
+    if not files:
+        raise InputError("the form holds no file; with curl, write -F image=@FILE")
+    options = validate(Options, options.model_dump() | fields)
+    return Question(files[0], options.id, options.details)

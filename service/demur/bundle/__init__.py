@@ -1,0 +1,14 @@
+"""A bundle is a folder with two ONNX graphs, calibration outcomes and a manifest."""
+
+from demur.bundle.manifest import Manifest
+from demur.bundle.reader import Bundle, default_bundle_path, read_bundle
+from demur.bundle.writer import check_destination, write_bundle
+
+__all__ = [
+    "Bundle",
+    "Manifest",
+    "check_destination",
+    "default_bundle_path",
+    "read_bundle",
+    "write_bundle",
+]

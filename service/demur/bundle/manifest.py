@@ -1,0 +1,54 @@
+"""The bundle format: file names, the manifest, and how the model's version derives from them."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+from demur.inputs import InputSchema
+
+FORMAT_VERSION = 1
+
+MANIFEST = "manifest.json"
+CLASSIFIER = "classifier.onnx"
+U_SCORER = "u_scorer.onnx"
+CALIBRATION = "calibration.npz"
+SEEN = "seen.npy"
+REPORT = "report.html"
+
+
+class DataSummary(BaseModel):
+    """A data set that went into the bundle."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    rows: int
+    fingerprint: str = Field(description="SHA-256 over the encoded inputs and their labels.")
+
+
+class Manifest(BaseModel):
+    """What the model is. On disk it also has `format_version`, `model_version` and `files`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    classes: tuple[str, ...] = Field(min_length=2)
+    input: InputSchema
+    data: dict[str, DataSummary] = Field(description="By role: `training` and `calibration`.")
+    settings: dict[str, JsonValue] = Field(description="How it was trained. Serving ignores it.")
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def derive_version(document: Mapping[str, Any]) -> str:
+    """Hash a manifest as stored, and with it the files that it lists.
+
+    The report is left out because it states the version.
+    """
+    files = {name: digest for name, digest in document["files"].items() if name != REPORT}
+    content = {**document, "files": files, "model_version": None}
+    return sha256(json.dumps(content, sort_keys=True).encode())[:12]

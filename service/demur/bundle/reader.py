@@ -1,0 +1,89 @@
+"""Read a bundle, and refuse one that is not as it was written."""
+
+import io
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur.bundle.manifest import (
+    CALIBRATION,
+    CLASSIFIER,
+    FORMAT_VERSION,
+    MANIFEST,
+    SEEN,
+    U_SCORER,
+    Manifest,
+    derive_version,
+    sha256,
+)
+from demur.errors import BundleError
+from demur.selection.scores import Outcomes
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A bundle's contents, in memory."""
+
+    manifest: Manifest
+    classifier: bytes
+    u_scorer: bytes
+    calibration: Outcomes
+    seen: NDArray[np.uint64]  # Digests of the inputs that the model was fitted on.
+    version: str = ""  # Set once the bundle is stored.
+
+
+def default_bundle_path() -> Path:
+    """The Fashion-MNIST bundle: inside the package in a wheel, at the top of a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    models = package / "models" if (package / "models").is_dir() else package.parents[1] / "models"
+    return models / "fashion-mnist"
+
+
+def read_bundle(folder: Path) -> Bundle:
+    document = _read_manifest(folder)
+    files = {name: _read(folder / name) for name in document["files"]}
+    for name, content in files.items():
+        if sha256(content) != document["files"][name]:
+            raise BundleError(f"{folder / name} is truncated or edited: its checksum differs")
+    with np.load(io.BytesIO(files[CALIBRATION])) as arrays:
+        calibration = Outcomes(**arrays)
+    return Bundle(
+        manifest=Manifest.model_validate(document),
+        classifier=files[CLASSIFIER],
+        u_scorer=files[U_SCORER],
+        calibration=calibration,
+        seen=np.load(io.BytesIO(files[SEEN])),
+        version=document["model_version"],
+    )
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST
+    if not folder.exists():
+        raise BundleError(f"there is no bundle at {folder}: it does not exist")
+    if not path.is_file():
+        raise BundleError(f"{folder} is not a bundle: give the folder that holds {MANIFEST}")
+    try:
+        document: dict[str, Any] = json.loads(_read(path))
+        if document["format_version"] > FORMAT_VERSION:
+            raise BundleError(
+                f"{path} has bundle format {document['format_version']}, newer than the "
+                f"{FORMAT_VERSION} that this release reads; upgrade Demur"
+            )
+        intact = derive_version(document) == document["model_version"]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise BundleError(f"{path} is truncated, or is not a Demur manifest") from error
+    if not intact:
+        raise BundleError(f"{path} was edited: its contents no longer give its model_version")
+    return document
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise BundleError(f"cannot read {path}: {error.strerror}") from error

@@ -1,0 +1,82 @@
+"""Write a bundle so that it appears whole or not at all."""
+
+import io
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+
+from demur.bundle.manifest import (
+    CALIBRATION,
+    CLASSIFIER,
+    FORMAT_VERSION,
+    MANIFEST,
+    REPORT,
+    SEEN,
+    U_SCORER,
+    derive_version,
+    sha256,
+)
+from demur.bundle.reader import Bundle
+from demur.errors import BundleError
+
+
+def check_destination(folder: Path) -> None:
+    """Refuse a place that holds anything, or cannot be written, before any work is spent."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise BundleError(f"{folder} already exists and is never overwritten; choose a new --out")
+    parent = next(path for path in folder.resolve().parents if path.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise BundleError(f"cannot create {folder}: {parent} is not a writable folder")
+
+
+def write_bundle(bundle: Bundle, folder: Path, render_report: Callable[[Bundle], str]) -> Bundle:
+    """Store the bundle with its report, and return it with its version."""
+    calibration, seen = io.BytesIO(), io.BytesIO()
+    np.savez_compressed(calibration, **asdict(bundle.calibration))
+    np.save(seen, bundle.seen)
+    files = {
+        CLASSIFIER: bundle.classifier,
+        U_SCORER: bundle.u_scorer,
+        CALIBRATION: calibration.getvalue(),
+        SEEN: seen.getvalue(),
+    }
+    checksums = {name: sha256(content) for name, content in files.items()}
+    document = {
+        "format_version": FORMAT_VERSION,
+        "model_version": None,
+        **bundle.manifest.model_dump(mode="json"),
+        "files": checksums,
+    }
+    bundle = replace(bundle, version=derive_version(document))
+    document["model_version"] = bundle.version
+    files[REPORT] = render_report(bundle).encode()
+    checksums[REPORT] = sha256(files[REPORT])
+    files[MANIFEST] = (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode()
+    _publish(files, folder)
+    return bundle
+
+
+def _publish(files: dict[str, bytes], folder: Path) -> None:
+    check_destination(folder)
+    target = folder.resolve()
+    staging = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        staging.mkdir(parents=True)
+        for name, content in files.items():
+            with (staging / name).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        if target.exists():
+            target.rmdir()  # Windows does not rename onto an empty folder.
+        staging.rename(target)
+    except OSError as error:
+        raise BundleError(f"cannot write {folder}: {error.strerror}") from error
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)

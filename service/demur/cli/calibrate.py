@@ -1,0 +1,20 @@
+"""`demur calibrate`."""
+
+from demur.cli.extras import needs_train_extra
+from demur.cli.options import BundleArgument, DataArgument, DeviceOption, ExamplesOption, OutOption
+from demur.cli.summary import print_new_bundle
+
+
+def calibrate(
+    bundle: BundleArgument,
+    data: DataArgument,
+    out: OutOption,
+    examples: ExamplesOption = False,
+    device: DeviceOption = "auto",
+) -> None:
+    """Make a new bundle whose thresholds and bounds come from fresh labelled data."""
+    with needs_train_extra("demur calibrate"):
+        from demur_training.calibration import recalibrate
+
+    recalibrate(bundle, data, out, examples=examples, device=device)
+    print_new_bundle(out)

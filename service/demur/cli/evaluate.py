@@ -1,0 +1,47 @@
+"""`demur evaluate`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from typer import Option
+
+from demur.cli.extras import needs_train_extra
+from demur.cli.options import BundleArgument, DataArgument, DeviceOption, ExamplesOption
+from demur.cli.summary import print_evaluation
+from demur.errors import SettingsError
+from demur.evaluation import Evaluation
+from demur.predictor import Predictor
+from demur.scoring import score_labelled
+
+logger = logging.getLogger(__name__)
+
+
+def evaluate(
+    bundle: BundleArgument,
+    data: DataArgument,
+    as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+    report: Annotated[Path | None, Option(help="Also write an HTML report here.")] = None,
+    examples: ExamplesOption = False,
+    device: DeviceOption = "auto",
+) -> None:
+    """Measure a bundle on labelled data."""
+    if report:
+        with needs_train_extra("--report"):
+            from demur_training.report import write_report
+    elif examples:
+        raise SettingsError("--examples go into a report; add --report FILE.html")
+    predictor = Predictor(bundle, device=device)
+    scored = score_labelled(predictor, data)
+    if seen := int(np.isin(scored.digests, predictor.bundle.seen).sum()):
+        share = seen / len(scored.rows)
+        logger.warning("%d inputs (%.1f%%) were in training, and flatter it", seen, 100 * share)
+    evaluation = Evaluation.of(predictor.bundle, scored.outcomes)
+    if as_json:
+        print(evaluation.model_dump_json())
+    else:
+        print_evaluation(evaluation, "cases")
+    if report:
+        write_report(predictor.bundle, scored, report, examples=examples)
+        logger.info("Report: %s", report)

@@ -1,0 +1,74 @@
+"""`demur train`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from demur.cli.extras import needs_train_extra
+from demur.cli.options import DataArgument, DeviceOption, ExamplesOption, OutOption
+from demur.cli.summary import print_new_bundle
+
+_TABLES = "Tables"
+_IMAGES = "Images"
+
+
+def train(
+    data: DataArgument,
+    out: OutOption,
+    target: Annotated[
+        str | None, Option(help="The column to predict.", rich_help_panel=_TABLES)
+    ] = None,
+    drop: Annotated[
+        list[str] | None, Option(help="Leave this column out. Repeatable.", rich_help_panel=_TABLES)
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        Option(help="Use this column though it looks like an id.", rich_help_panel=_TABLES),
+    ] = None,
+    no_header: Annotated[
+        bool, Option("--no-header", help="Name the columns c1, c2, ...", rich_help_panel=_TABLES)
+    ] = False,
+    backbone: Annotated[
+        str | None,
+        Option(
+            help="A timm model, or `small-cnn` to train from scratch.",
+            show_default="resnet18",
+            rich_help_panel=_IMAGES,
+        ),
+    ] = None,
+    image_size: Annotated[
+        int | None,
+        Option(help="The side in pixels.", show_default="from the data", rich_help_panel=_IMAGES),
+    ] = None,
+    fine_tune: Annotated[
+        bool, Option("--fine-tune", help="Train the backbone too.", rich_help_panel=_IMAGES)
+    ] = False,
+    method: Annotated[str, Option(help="`revar`, or `erm` for equal weights.")] = "revar",
+    epochs: Annotated[
+        int | None, Option(help="The most passes over the data.", show_default="from the data")
+    ] = None,
+    seed: int = 0,
+    examples: ExamplesOption = False,
+    device: DeviceOption = "auto",
+) -> None:
+    """Train a classifier and its U-Scorer. Repeat an interrupted command to resume it."""
+    with needs_train_extra("demur train"):
+        import demur_training
+
+    demur_training.train(
+        data,
+        out,
+        target=target,
+        drop=drop or (),
+        keep=keep or (),
+        has_header=not no_header,
+        backbone=backbone,
+        image_size=image_size,
+        fine_tune=fine_tune,
+        method=method,
+        epochs=epochs,
+        seed=seed,
+        examples=examples,
+        device=device,
+    )
+    print_new_bundle(out)

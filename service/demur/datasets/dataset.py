@@ -1,0 +1,47 @@
+"""What every kind of data file becomes."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from demur.errors import DataError
+from demur.inputs import Input
+
+logger = logging.getLogger(__name__)
+
+# Which part to take from data that comes already split.
+Part = Literal["train", "test"]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Inputs in file order. Image files are named here, not yet opened."""
+
+    path: Path
+    ids: Sequence[str]  # A file's path, or a row's number from 1.
+    inputs: Sequence[Input]
+    labels: Sequence[str | None]  # None where the data gives no label.
+    columns: tuple[str, ...] = ()  # A table's columns, without the target.
+    target: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def locate(self, row: int) -> str:
+        """Say where an input is, for a message."""
+        return f"row {self.ids[row]}" if self.ids[row].isdigit() else self.ids[row]
+
+    def labelled_rows(self) -> tuple[list[int], list[str]]:
+        """Return the places that have a label, and those labels."""
+        found = {row: label for row, label in enumerate(self.labels) if label is not None}
+        if not found:
+            raise DataError(
+                f"{self.path} has no labels: images go in a subfolder for each class or in a "
+                "path,label list, and a table needs values in its target column"
+            )
+        if skipped := len(self) - len(found):
+            first = self.locate(self.labels.index(None))
+            logger.warning("Skipped %d inputs without a label, the first being %s", skipped, first)
+        return list(found), list(found.values())

@@ -1,0 +1,86 @@
+"""Read a folder of images, in which each subfolder is a class."""
+
+import logging
+import os
+import re
+from pathlib import Path
+
+from demur.datasets.dataset import Dataset, Part
+from demur.errors import DataError, listing
+from demur.inputs.cells import as_category
+from demur.inputs.images import SUFFIXES
+
+logger = logging.getLogger(__name__)
+
+_SPLIT = re.compile(
+    r"(?:[a-z0-9]+[-_ ])?"
+    r"(?:(?P<train>train(?:ing)?)|(?P<test>test(?:ing)?)|val|valid|validation|dev|eval)"
+    r"(?:[-_ ]?(?:set|data|dataset|images|imgs|split|\d+))?",
+    re.IGNORECASE,
+)
+
+
+def read_folder(root: Path, part: Part | None) -> Dataset:
+    """List the images by path. With no `part`, a folder that is already split is read whole."""
+    if part:
+        root = _descend_to_part(root, part)
+    files = sorted(_walk(root, ancestors=frozenset()), key=str)
+    images = [path for path in files if _is_image(path.relative_to(root))]
+    if skipped := sorted(set(files) - set(images)):
+        names = listing((str(path.relative_to(root)) for path in skipped), limit=5)
+        logger.warning("Skipped %d hidden or non-image files: %s", len(skipped), names)
+    if not images:
+        raise DataError(f"{root} holds no image file ({', '.join(SUFFIXES)})")
+    folders = [path.relative_to(root).parts[:-1] for path in images]
+    return Dataset(
+        path=root,
+        ids=[_printable(str(path)) for path in images],
+        inputs=images,
+        labels=[as_category(_printable(parts[0])) if parts else None for parts in folders],
+    )
+
+
+def _descend_to_part(root: Path, part: Part) -> Path:
+    folders = [path for path in _entries(root) if path.is_dir() and not _is_hidden(path.name)]
+    splits = {path: match for path in folders if (match := _SPLIT.fullmatch(path.name))}
+    # One such name among others is a class: CIFAR-100 has trains.
+    if len(splits) < min(2, len(folders)) or not splits:
+        return root
+    wanted = [path for path, match in splits.items() if match[part]]
+    if len(wanted) != 1:
+        names = listing(path.name for path in splits)
+        raise DataError(f"{root} holds the splits {names}, not classes; name one of them")
+    logger.warning("%s is already split; reading %s", root, wanted[0])
+    return wanted[0]
+
+
+def _walk(folder: Path, ancestors: frozenset[Path]) -> list[Path]:
+    """List files through symbolic links, but not round a loop of them."""
+    real = folder.resolve()
+    if real in ancestors:
+        return []
+    return [
+        file
+        for entry in _entries(folder)
+        for file in (_walk(entry, ancestors | {real}) if entry.is_dir() else [entry])
+    ]
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except OSError as error:
+        raise DataError(f"cannot read {folder}: {error.strerror}") from error
+
+
+def _is_image(relative: Path) -> bool:
+    return relative.suffix.lower() in SUFFIXES and not any(map(_is_hidden, relative.parts))
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def _printable(name: str) -> str:
+    """Escape the bytes of a file name that are not UTF-8, which JSON cannot carry."""
+    return os.fsencode(name).decode(errors="backslashreplace")

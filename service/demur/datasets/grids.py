@@ -1,0 +1,96 @@
+"""Read the cells of a CSV, TSV, Parquet or xlsx file as text, without interpreting them."""
+
+import codecs
+import csv
+import io
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from demur.errors import DataError, SettingsError
+
+logger = logging.getLogger(__name__)
+
+Grid = list[list[str]]
+
+_DELIMITERS = "\t;,|"
+_DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?[ \t]*(\r\n|\n|\r)', re.IGNORECASE)
+
+
+def read_grid(path: Path) -> Grid:
+    """Return the rows that are not blank, with padding stripped from each cell."""
+    read = {".parquet": _read_parquet, ".xlsx": _read_workbook}.get(path.suffix.lower(), _read_text)
+    try:
+        rows = [["" if cell is None else str(cell).strip() for cell in row] for row in read(path)]
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror or error}") from error
+    except ImportError as error:
+        raise SettingsError(f"reading {path} needs {error.name}: pip install it") from error
+    except DataError:
+        raise
+    except Exception as error:  # The parsers raise many types on a damaged file.
+        raise DataError(f"{path} is not a readable table: {error}") from error
+    return [row for row in rows if any(row)]
+
+
+def _read_text(path: Path) -> Iterable[Iterable[object]]:
+    text = _decode(path)
+    if declared := _DECLARED_DELIMITER.match(text):
+        return _split(text[declared.end() :], declared[1])
+    delimiter = max(_DELIMITERS, key=lambda candidate: _fit(text, candidate))
+    rows = list(_split(text, delimiter))
+    if all(len(row) <= 1 for row in rows):
+        inner = "\n".join(row[0] for row in rows if row)
+        delimiter = max(_DELIMITERS, key=lambda candidate: _fit(inner, candidate))
+        if _fit(inner, delimiter)[0] == 1:
+            logger.warning("%s has each row saved as one quoted cell; reading inside them", path)
+            return _split(inner, delimiter)
+    return rows
+
+
+def _split(text: str, delimiter: str) -> Iterable[list[str]]:
+    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+
+
+def _fit(text: str, delimiter: str) -> tuple[float, int]:
+    """Rate a delimiter by the share of early rows that it cuts to one width, then by that width."""
+    widths: Counter[int] = Counter()
+    with suppress(csv.Error):
+        widths.update(len(row) for row in islice(_split(text[:500_000], delimiter), 200) if row)
+    width, count = widths.most_common(1)[0] if widths else (0, 0)
+    return (count / widths.total(), width) if width > 1 else (0, 0)
+
+
+def _decode(path: Path) -> str:
+    data = path.read_bytes()
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16")
+    if b"\0" in data:
+        raise DataError(f"{path} is not text; a table is a CSV, TSV, Parquet or xlsx file")
+    try:
+        return data.decode("utf-8-sig").rstrip("\x1a")
+    except UnicodeDecodeError:
+        logger.warning("%s is not UTF-8; reading it as Windows-1252", path)
+        return data.decode("cp1252")
+
+
+def _read_parquet(path: Path) -> Iterable[Iterable[object]]:
+    import pyarrow.parquet
+
+    table = pyarrow.parquet.read_table(path)
+    names = [name for name in table.column_names if not name.startswith("__index_level_")]
+    return [names, *zip(*(table[name].to_pylist() for name in names), strict=True)]
+
+
+def _read_workbook(path: Path) -> Iterable[Iterable[object]]:
+    import openpyxl
+
+    sheets = openpyxl.load_workbook(path, data_only=True).worksheets
+    if len(sheets) > 1:
+        logger.warning("%s has %d sheets; reading %r", path, len(sheets), sheets[0].title)
+    rows: list[tuple[object, ...]] = list(sheets[0].values)
+    return rows

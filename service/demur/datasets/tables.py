@@ -1,0 +1,138 @@
+"""Make a table of named columns from a file's cells."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from demur.datasets.dataset import Dataset
+from demur.datasets.grids import Grid
+from demur.errors import DataError, listing, suggestion
+from demur.inputs.cells import as_category, is_number, name_key
+
+logger = logging.getLogger(__name__)
+
+_COMMA_DECIMAL = re.compile(r"[+-]?(\d+|\d{1,3}(\.\d{3})+)(,\d+([eE][+-]?\d+)?)?")
+_COMMA_THOUSANDS = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of text, by name, in the file's order. A missing cell is empty."""
+
+    path: Path
+    columns: dict[str, list[str]]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def find(self, name: str) -> str | None:
+        """Return the file's spelling of a column's name."""
+        return next((own for own in self.columns if name_key(own) == name_key(name)), None)
+
+    def require(self, name: str) -> str:
+        if own := self.find(name):
+            return own
+        raise DataError(f"{self.path} has no column {name!r}; {suggestion(name, self.columns)}")
+
+    def labels(self, target: str | None) -> list[str | None]:
+        return [as_category(c) for c in self.columns[target]] if target else [None] * len(self)
+
+    def as_dataset(self, features: Sequence[str], target: str | None) -> Dataset:
+        rows = zip(*(self.columns[name] for name in features), strict=True)
+        return Dataset(
+            path=self.path,
+            ids=[str(row + 1) for row in range(len(self))],
+            inputs=[dict(zip(features, row, strict=True)) for row in rows],
+            labels=self.labels(target),
+            columns=tuple(features),
+            target=target,
+        )
+
+
+def numbered_names(count: int) -> list[str]:
+    return [f"c{position + 1}" for position in range(count)]
+
+
+def usual_width(grid: Grid) -> int:
+    widths = Counter(map(len, grid))
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def make_table(path: Path, grid: Grid, names: Sequence[str] | None = None) -> Table:
+    """Take the names from the first row below any title, unless `names` are given."""
+    if names is None and grid:
+        grid = _without_title(path, grid)
+        names, grid = grid[0], grid[1:]
+    if not names or not grid:
+        raise DataError(f"{path} has no rows of data")
+    names = list(names)
+    while not names[-1] and len(names) > usual_width(grid):
+        names.pop()
+    for number, row in enumerate(grid, start=1):
+        if len(row) < len(names) or any(row[len(names) :]):
+            raise DataError(
+                f"{path}: row {number} has {len(row)} cells, but there are {len(names)} columns"
+            )
+    columns: dict[str, list[str]] = {}
+    for position, name in enumerate(names):
+        # Programs write NaN for a missing value; as JSON it would be refused.
+        cells = ["" if row[position] in ("NaN", "nan") else row[position] for row in grid]
+        if not name and not any(cells):
+            continue
+        name = name or f"c{position + 1}"
+        if name_key(name) in map(name_key, columns):
+            raise DataError(
+                f"{path} has two columns named {name!r}; rename one, or pass --no-header if the "
+                "first row is data"
+            )
+        columns[name] = cells
+    return Table(path, _with_plain_numbers(path, columns))
+
+
+def _without_title(path: Path, grid: Grid) -> Grid:
+    """Skip leading rows that fill one cell of a wider table, or are comments."""
+    width = usual_width(grid)
+
+    def is_title(row: list[str]) -> bool:
+        lone_cell = sum(map(bool, row)) == 1 and (width > 2 or len(row) < width)
+        return lone_cell or (len(row) < width and (row[0].startswith("#") or len(row) * 2 <= width))
+
+    start = next((index for index, row in enumerate(grid) if not is_title(row)), 0)
+    if start:
+        logger.warning("%s: skipped the title %s", path, listing(row[0] for row in grid[:start]))
+    return grid[start:]
+
+
+def _with_plain_numbers(path: Path, columns: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Rewrite 1.234,5 and 1,234.5 as 1234.5, where the file shows which is meant."""
+    readings = {}
+    for name, cells in columns.items():
+        with_digits = {cell for cell in set(cells) if any(map(str.isdigit, cell))}
+        if any("," in cell for cell in with_digits):
+            readings[name] = {
+                pattern
+                for pattern in (_COMMA_DECIMAL, _COMMA_THOUSANDS)
+                if all(map(pattern.fullmatch, with_digits))
+            }
+    settled = {pattern for fits in readings.values() if len(fits) == 1 for pattern in fits}
+    if not settled and any(_has_decimal_point(cells) for cells in columns.values()):
+        settled = {_COMMA_THOUSANDS}
+    plain = dict(columns)
+    for name, fits in readings.items():
+        if len(fits) == 2 and len(fits := settled) != 1:
+            row, cell = next((i, cell) for i, cell in enumerate(columns[name], 1) if "," in cell)
+            raise DataError(
+                f"{path}: row {row}, column {name!r}: the comma in {cell!r} may mark decimals or "
+                "thousands; save the numbers with a decimal point and no grouping"
+            )
+        if fits:
+            marks = str.maketrans(",", ".", ".") if _COMMA_DECIMAL in fits else {ord(","): None}
+            plain[name] = [cell.translate(marks) for cell in columns[name]]
+    return plain
+
+
+def _has_decimal_point(cells: list[str]) -> bool:
+    return any("." in c and is_number(c) and not _COMMA_DECIMAL.fullmatch(c) for c in cells)

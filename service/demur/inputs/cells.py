@@ -1,0 +1,63 @@
+"""What one value of a table means, whether it came from a file, JSON or Python."""
+
+import math
+import re
+import unicodedata
+from decimal import Decimal
+from numbers import Real
+
+import numpy as np
+
+_MISSING = frozenset({"", "?"})
+# Among categories these are ordinary values: NA is Namibia, and None is an answer.
+_MISSING_NUMBER = _MISSING | {"na", "n/a", "#n/a", "null", "none", "\\n", "-", "."}
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_WHOLE_DECIMAL = re.compile(r"(-?(?:0|[1-9]\d*))\.0+", re.ASCII)
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def as_number(value: object) -> float | None:
+    """Return the number, or None for a missing value. Raise ValueError for anything else."""
+    if value is None:
+        return None
+    if isinstance(value, str):
+        text = value.strip().replace("\N{MINUS SIGN}", "-")
+        if text.casefold() in _MISSING_NUMBER:
+            return None
+        if not _NUMBER.fullmatch(text):
+            raise ValueError("expected a number, or null for a missing value")
+        value = float(text)
+    if not isinstance(value, float | int | Real | Decimal | np.bool_):
+        raise ValueError(f"expected a number, not a {type(value).__name__}")
+    try:
+        number = float(value)
+    except OverflowError:
+        number = math.inf
+    if not abs(number) <= _FLOAT32_MAX:
+        raise ValueError("expected a finite number within ±3.4e38, or null for a missing value")
+    return number
+
+
+def as_category(value: object) -> str | None:
+    """Return one spelling for a category or label: 1, 1.0 and "1.0" agree, and "007" stays."""
+    if value is None:
+        return None
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if not isinstance(value, str | Real | Decimal):
+        raise ValueError(f"expected a string, not a {type(value).__name__}")
+    if isinstance(value, float | np.floating) and not math.isfinite(value):
+        raise ValueError("expected a string, or null for a missing value")
+    text = unicodedata.normalize("NFC", str(value).strip())
+    if whole := _WHOLE_DECIMAL.fullmatch(text):
+        return whole[1]
+    return None if text in _MISSING else text
+
+
+def name_key(name: str) -> str:
+    """Reduce a column's name to what identifies it, whatever its case or padding."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text.replace("\N{MINUS SIGN}", "-")) is not None

@@ -1,0 +1,148 @@
+"""Decode an image and bring it to the model's size."""
+
+import io
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, UnidentifiedImageError
+from pydantic import BaseModel, ConfigDict, PositiveInt
+
+from demur.errors import InputError, TooLargeError
+from demur.inputs.encoded import Encoded
+
+ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
+
+# Pillow knows many more formats, some of which run outside programs.
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
+MAX_PIXELS = 80_000_000
+
+_OTHER_FORMATS = {
+    "PDF": (0, b"%PDF"),
+    "HEIC": (4, b"ftyphei"),
+    "HEIF": (4, b"ftypmif"),
+    "AVIF": (4, b"ftypavi"),
+    "DICOM": (128, b"DICM"),
+    "SVG": (0, b"<svg"),
+}
+_UPRIGHT: dict[object, Image.Transpose] = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class ImageSchema(BaseModel):
+    """The centre square of the upright image, as uint8 (size, size, channels).
+
+    Scaling by mean and deviation happens inside `classifier.onnx`.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    kind: Literal["image"] = "image"
+    size: PositiveInt
+    channels: Literal[1, 3] = 3
+
+    def encode(self, source: object) -> Encoded:
+        if isinstance(source, Mapping):
+            raise InputError("this model takes an image, not features")
+        image = decode(source).convert("L" if self.channels == 1 else "RGB")
+        side = min(image.size)
+        left, top = (image.width - side) / 2, (image.height - side) / 2
+        square = image.resize(
+            (self.size, self.size),
+            Image.Resampling.BICUBIC,
+            box=(left, top, left + side, top + side),
+        )
+        return Encoded(np.asarray(square).reshape(self.size, self.size, self.channels))
+
+    def blank(self) -> Encoded:
+        return Encoded(np.zeros((self.size, self.size, self.channels), np.uint8))
+
+
+def decode(source: object) -> Image.Image:
+    """Return the picture upright, as 8-bit grey or RGB, with transparency laid on white."""
+    image = _open(source)
+    if image.width * image.height > MAX_PIXELS:
+        raise _too_many_pixels()
+    if not image.width or not image.height:
+        raise InputError("image: it has no pixels")
+    try:
+        image.load()
+    except Exception as error:  # Decoders raise many types on damaged data.
+        raise InputError(f"image: the {image.format} data is truncated or damaged") from error
+    with suppress(Exception):  # A broken EXIF block is no reason to refuse the pixels.
+        image = image.transpose(_UPRIGHT[image.getexif()[ExifTags.Base.Orientation]])
+    return _to_eight_bits(image)
+
+
+def _open(source: object) -> Image.Image:
+    match source:
+        case Image.Image():
+            return source
+        case np.ndarray():
+            return _from_array(source)
+        case bytes() | bytearray():
+            return _from_bytes(bytes(source))
+        case str() | os.PathLike():
+            try:
+                return _from_bytes(Path(source).read_bytes())
+            except OSError as error:
+                raise InputError(f"image: cannot read the file: {error.strerror}") from error
+    raise InputError(f"image: expected a path, bytes or a PIL image, not {type(source).__name__}")
+
+
+def _from_bytes(data: bytes) -> Image.Image:
+    if not data:
+        raise InputError("image: it is empty")
+    try:
+        return Image.open(io.BytesIO(data), formats=FORMATS)
+    except Image.DecompressionBombError as error:
+        raise _too_many_pixels() from error
+    except UnidentifiedImageError as error:
+        cause = "not a readable image"
+        for name, (offset, signature) in _OTHER_FORMATS.items():
+            if data.startswith(signature, offset):
+                cause = f"{name} is not read"
+        raise InputError(f"image: {cause}; the formats read are {', '.join(FORMATS)}") from error
+    except Exception as error:
+        raise InputError("image: its header is truncated or damaged") from error
+
+
+def _from_array(pixels: NDArray[Any]) -> Image.Image:
+    if pixels.ndim == 3 and pixels.shape[2] == 1:
+        pixels = pixels[:, :, 0]
+    grey = pixels.ndim == 2 and pixels.dtype in (np.uint8, np.uint16)
+    colour = pixels.ndim == 3 and pixels.shape[2] in (3, 4) and pixels.dtype == np.uint8
+    if not (grey or colour):
+        raise InputError(
+            "image: an array must be uint8 with shape (height, width) or (height, width, "
+            f"channels), not {pixels.dtype} with shape {pixels.shape}"
+        )
+    return Image.fromarray(pixels)
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I;16"):
+        # Pillow's own conversion clips at 255, which turns an X-ray white.
+        return Image.fromarray(np.rint(np.asarray(image, np.float32) / 257).astype(np.uint8))
+    if image.mode in ("I", "F"):
+        raise InputError("image: signed and 32-bit pixels have no known scale; save 8 or 16 bits")
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _too_many_pixels() -> TooLargeError:
+    return TooLargeError(f"image: it has more than {MAX_PIXELS:,} pixels")

@@ -1,0 +1,140 @@
+"""Turn a row of named values into the model's vector."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from demur.decision import InputWarning
+from demur.errors import InputError, listing, suggestion
+from demur.inputs.cells import as_category, as_number, name_key
+from demur.inputs.encoded import OUT_OF_RANGE, Encoded
+
+Row = Mapping[str, object]
+
+# A number is out of range when it lies beyond the training range by this share of its width.
+_RANGE_MARGIN = 0.5
+
+
+class _Column(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    has_missing: bool
+
+    @property
+    def _missing_warning(self) -> str | None:
+        return None if self.has_missing else "unseen_missing"
+
+
+class NumberColumn(_Column):
+    """Encoded as it is, with NaN for a missing value."""
+
+    type: Literal["number"] = "number"
+    minimum: float
+    maximum: float
+
+    def encode(self, value: object) -> tuple[float, str | None]:
+        """Return the tensor's entry and a warning code."""
+        number = as_number(value)
+        if number is None:
+            return math.nan, self._missing_warning
+        margin = _RANGE_MARGIN * (self.maximum - self.minimum)
+        in_range = self.minimum - margin <= number <= self.maximum + margin
+        return number, None if in_range else OUT_OF_RANGE
+
+
+class CategoryColumn(_Column):
+    """Encoded as 0 when unseen, 1 when missing, and from 2 in the order of `categories`."""
+
+    type: Literal["category"] = "category"
+    categories: tuple[str, ...]
+
+    @property
+    def code_count(self) -> int:
+        return len(self.categories) + 2
+
+    def encode(self, value: object) -> tuple[float, str | None]:
+        """Return the tensor's entry and a warning code."""
+        category = as_category(value)
+        if category is None:
+            return 1, self._missing_warning
+        code = self._codes.get(category) or self._loose_codes.get(_loosen(category))
+        return (code, None) if code else (0, "unseen_category")
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {category: code for code, category in enumerate(self.categories, start=2)}
+
+    @cached_property
+    def _loose_codes(self) -> dict[str, int]:
+        """Respellings in case or leading zeros, where only one category can be meant."""
+        meanings = Counter(map(_loosen, self.categories))
+        return {_loosen(c): code for c, code in self._codes.items() if meanings[_loosen(c)] == 1}
+
+
+def _loosen(category: str) -> str:
+    return category.lstrip("0") if category.isdigit() else category.casefold()
+
+
+Column = Annotated[NumberColumn | CategoryColumn, Field(discriminator="type")]
+
+
+class TableSchema(BaseModel):
+    """A row as float32 (columns,). Scaling and embedding happen inside `classifier.onnx`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    kind: Literal["table"] = "table"
+    columns: tuple[Column, ...]
+    target: str
+    ignored: tuple[str, ...] = Field(default=(), description="Columns left out in training.")
+    has_header: bool = Field(default=True, description="Whether the training file had one.")
+
+    def encode(self, row: object) -> Encoded:
+        if not isinstance(row, Mapping):
+            raise InputError("this model takes features, as an object of column names and values")
+        entries, warnings = [], []
+        for column, value in zip(self.columns, self._values_in_order(row), strict=True):
+            try:
+                entry, warning = column.encode(value)
+            except ValueError as error:
+                raise InputError(f"features.{column.name}: {error}") from error
+            entries.append(entry)
+            if warning:
+                warnings.append(InputWarning(code=warning, field=column.name))
+        return Encoded(np.array(entries, np.float32), tuple(warnings))
+
+    def blank(self) -> Encoded:
+        return self.encode(dict.fromkeys(self.names))
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    def resolve(self, key: str) -> str | None:
+        """Return the schema's own spelling of a column, the ignored ones and the target too."""
+        return self._spellings.get(key) or self._spellings.get(name_key(key))
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        known = (*self.names, *self.ignored, self.target)
+        return {spelling: name for name in known for spelling in (name, name_key(name))}
+
+    def _values_in_order(self, row: Row) -> list[object]:
+        values: dict[str, object] = {}
+        for key, value in row.items():
+            name = self.resolve(str(key))
+            if name is None:
+                hint = suggestion(str(key), self.names)
+                raise InputError(f"features: unknown column {listing([str(key)])}; {hint}")
+            if name in values:
+                raise InputError(f"features: column {name!r} is given twice")
+            values[name] = value
+        if absent := [name for name in self.names if name not in values]:
+            raise InputError(f"features: lacks {listing(absent)}; send null for a missing value")
+        return [values[name] for name in self.names]

@@ -1,0 +1,1 @@
+"""Run the graphs: devices, ONNX Runtime sessions and the batcher."""

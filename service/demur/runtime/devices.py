@@ -1,0 +1,111 @@
+"""Open ONNX Runtime sessions on the device that was asked for, or say why that fails."""
+
+import ctypes
+import importlib.metadata
+import math
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+import onnxruntime as ort
+
+from demur.errors import DeviceError
+
+DeviceName = Literal["auto", "cpu", "cuda"]
+
+_CUDA = "CUDAExecutionProvider"
+_CUDA_OPTIONS = {
+    "use_tf32": "0",  # TF32 moves scores away from those that the thresholds came from.
+    "cudnn_conv_algo_search": "HEURISTIC",  # The default searches anew for each batch size.
+}
+
+
+@dataclass(frozen=True)
+class Device:
+    """Where the model runs, and why."""
+
+    name: Literal["cpu", "cuda"]
+    reason: str
+
+
+def check_device_name(requested: str) -> None:
+    if requested not in get_args(DeviceName):
+        raise DeviceError(f"device must be auto, cpu or cuda, not {requested!r}")
+
+
+def open_sessions(
+    graphs: Sequence[bytes], requested: DeviceName
+) -> tuple[Device, list[ort.InferenceSession]]:
+    check_device_name(requested)
+    reason = "as requested"
+    if requested != "cpu":
+        _check_one_runtime()
+        try:
+            sessions = _open_on_cuda(graphs)
+        except DeviceError as error:
+            if requested == "cuda":
+                raise DeviceError(f"cannot run on cuda: {error}") from error
+            reason = str(error)
+        else:
+            return Device("cuda", reason if requested == "cuda" else "a GPU was found"), sessions
+    return Device("cpu", reason), [_open(graph, "CPUExecutionProvider") for graph in graphs]
+
+
+def usable_cpus() -> int:
+    """Count the cores that this process may use; libraries count the host's."""
+    cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # No cgroup, or a quota of "max".
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cpus = min(cpus, math.ceil(int(quota) / int(period)))
+    return cpus
+
+
+def _open(graph: bytes, provider: str | tuple[str, dict[str, str]]) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = usable_cpus()
+    # Spinning threads would take the cores from request handling and decoding.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.log_severity_level = 3
+    # With fallback on, a GPU failure moves the session to the CPU in silence.
+    return ort.InferenceSession(graph, options, providers=[provider], enable_fallback=False)
+
+
+def _open_on_cuda(graphs: Sequence[bytes]) -> list[ort.InferenceSession]:
+    if _CUDA not in ort.get_available_providers():
+        raise DeviceError("this build of ONNX Runtime has no CUDA support")
+    _check_driver()
+    advice = "install Demur's cuda extra for CUDA and cuDNN"
+    try:
+        ort.preload_dlls()
+        sessions = [_open(graph, (_CUDA, _CUDA_OPTIONS)) for graph in graphs]
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        raise DeviceError(f"ONNX Runtime could not start CUDA ({error}); {advice}") from error
+    if any(session.get_providers()[0] != _CUDA for session in sessions):
+        raise DeviceError(f"ONNX Runtime could not load its CUDA libraries; {advice}")
+    return sessions
+
+
+def _check_driver() -> None:
+    """Ask the driver itself: ONNX Runtime lists CUDA as available even without a GPU."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError as error:
+        raise DeviceError("no NVIDIA driver is installed") from error
+    if status := driver.cuInit(0):
+        raise DeviceError(f"the NVIDIA driver finds no usable GPU (CUDA error {status})")
+
+
+def _check_one_runtime() -> None:
+    try:
+        importlib.metadata.distribution("onnxruntime")
+        importlib.metadata.distribution("onnxruntime-gpu")
+    except importlib.metadata.PackageNotFoundError:
+        return
+    raise DeviceError(
+        "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other's files; "
+        "uninstall both, then install onnxruntime-gpu alone"
+    )

@@ -1,0 +1,65 @@
+"""What the operator asks for."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from demur.errors import PolicyError, describe
+
+DEFAULT_COVERAGE = 0.8
+DEFAULT_CONFIDENCE_LEVEL = 0.95
+
+# Strict, so that `true` is not read as 1.
+_Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+
+
+def _is_unset(value: object) -> bool:
+    return value is None or value == ()
+
+
+class Policy(BaseModel):
+    """Exactly one of `coverage`, `max_error` and `threshold`, and the labels never answered."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    coverage: _Number | None = Field(
+        default=None, ge=0, le=1, exclude_if=_is_unset, description="The share to answer."
+    )
+    max_error: _Number | None = Field(
+        default=None,
+        gt=0,
+        lt=1,
+        exclude_if=_is_unset,
+        description="Answer as much as possible while this error rate is certified.",
+    )
+    threshold: _Number | None = Field(
+        default=None, ge=-1, le=1, exclude_if=_is_unset, description="The highest U-Score answered."
+    )
+    confidence_level: _Number | None = Field(
+        default=None,
+        ge=0.5,
+        lt=1,
+        exclude_if=_is_unset,
+        description=f"Of the error bound; {DEFAULT_CONFIDENCE_LEVEL} if left out.",
+    )
+    always_review: tuple[str, ...] = Field(
+        default=(), exclude_if=_is_unset, description="Abstain when one of these is predicted."
+    )
+
+    @model_validator(mode="after")
+    def _has_one_target(self) -> Self:
+        if [self.coverage, self.max_error, self.threshold].count(None) != 2:
+            raise ValueError("give exactly one of coverage, max_error and threshold")
+        return self
+
+
+def policy_from_flags(coverage: float | None, max_error: float | None) -> Policy:
+    """Return the policy that at most one of two flags asks for."""
+    if coverage is None and max_error is None:
+        coverage = DEFAULT_COVERAGE
+    if coverage is not None and max_error is not None:
+        raise PolicyError("give --coverage or --max-error, not both")
+    try:
+        return Policy(coverage=coverage, max_error=max_error)
+    except ValidationError as error:
+        raise PolicyError(describe(error)) from error

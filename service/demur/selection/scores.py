@@ -1,0 +1,78 @@
+"""What the model says about inputs, as plain values and as arrays beside the true labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur.decision import InputWarning
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    """The model's output for one input, before any policy is applied."""
+
+    probabilities: Floats
+    predicted: int
+    u_score: float
+    mc_variance: float
+    instance_weight: float
+    unfamiliar: bool
+    valid: bool  # Whether the U-Score and every probability are finite.
+    warnings: tuple[InputWarning, ...] = ()
+
+    @property
+    def confidence(self) -> float:
+        return float(self.probabilities[self.predicted])
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Scores and true labels of n inputs. Every array has shape (n,).
+
+    An input with an invalid score has U-Score infinity, so it ranks last and is never answered.
+    A label that the model does not know is -1.
+    """
+
+    label: Indices
+    predicted: Indices
+    u_score: Floats
+    confidence: Floats
+    mc_variance: Floats
+    instance_weight: Floats
+    unfamiliar: Flags
+
+    @classmethod
+    def collect(cls, scores: Sequence[Scores], labels: Sequence[int]) -> Self:
+        return cls(
+            label=np.array(labels, np.int64),
+            predicted=np.array([s.predicted for s in scores], np.int64),
+            u_score=np.array([s.u_score if s.valid else np.inf for s in scores]),
+            confidence=np.array([s.confidence if s.valid else 0.0 for s in scores]),
+            mc_variance=np.array([s.mc_variance if s.valid else np.inf for s in scores]),
+            instance_weight=np.array([s.instance_weight if s.valid else np.inf for s in scores]),
+            unfamiliar=np.array([s.unfamiliar for s in scores], np.bool_),
+        )
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    @property
+    def wrong(self) -> Flags:
+        return np.not_equal(self.predicted, self.label)
+
+    @property
+    def rankings(self) -> dict[str, Floats]:
+        """Each score that could decide abstention, turned so that higher means less certain."""
+        return {
+            "u_score": self.u_score,
+            "softmax": -self.confidence,
+            "mc_dropout": self.mc_variance,
+            "instance_weight": self.instance_weight,
+        }
