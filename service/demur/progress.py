@@ -23,7 +23,9 @@ def track(steps: Iterable[T], description: str, total: int) -> Iterator[T]:
         yield from steps
     elif console.is_terminal:
         columns = Progress.get_default_columns()
-        with Progress(*columns, "left", console=console, transient=True, redirect_stdout=False) as bar:
+        with Progress(
+            *columns, "left", console=console, transient=True, redirect_stdout=False
+        ) as bar:
             yield from bar.track(steps, total, description=description)
     else:
         started = reported = time.monotonic()

@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from demur.bundle import Bundle
 from demur.datasets import Dataset, class_indices, read_for_model
 from demur.errors import DataError, InputError
 from demur.inputs import Encoded, Input
 from demur.predictor import Predictor
 from demur.progress import track
 from demur.runtime.model import MAX_BATCH_SIZE
-from demur.selection.scores import Outcomes, Scores
+from demur.selection.scores import Indices, Outcomes, Scores
 
 logger = logging.getLogger(__name__)
 
@@ -30,9 +31,17 @@ class ScoredData:
     """The labelled, readable part of a data set, with the model's outcomes."""
 
     dataset: Dataset
-    rows: list[int]  # For each outcome, its place in the data set.
+    rows: Indices  # For each outcome, its place in the data set.
     outcomes: Outcomes
     digests: NDArray[np.uint64]
+
+    def count_seen(self, bundle: Bundle) -> int:
+        """Count the inputs that the model was trained on."""
+        return int(np.isin(self.digests, bundle.seen).sum())
+
+    def select(self, which: Indices) -> "ScoredData":
+        outcomes = Outcomes(**{name: array[which] for name, array in vars(self.outcomes).items()})
+        return ScoredData(self.dataset, self.rows[which], outcomes, self.digests[which])
 
 
 def score_each(predictor: Predictor, inputs: Sequence[Input]) -> Iterator[Scored | InputError]:
@@ -60,7 +69,7 @@ def score_labelled(predictor: Predictor, path: Path) -> ScoredData:
     report_unreadable(problems, len(rows))
     return ScoredData(
         dataset=dataset,
-        rows=list(scored),
+        rows=np.array(list(scored), np.int64),
         outcomes=Outcomes.collect([s.scores for s in scored.values()], [labels[r] for r in scored]),
         digests=np.array([each.digest for each in scored.values()], np.uint64),
     )

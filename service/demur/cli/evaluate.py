@@ -4,7 +4,6 @@ import logging
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 from typer import Option
 
 from demur.cli.extras import needs_train_extra
@@ -34,7 +33,7 @@ def evaluate(
         raise SettingsError("--examples go into a report; add --report FILE.html")
     predictor = Predictor(bundle, device=device)
     scored = score_labelled(predictor, data)
-    if seen := int(np.isin(scored.digests, predictor.bundle.seen).sum()):
+    if seen := scored.count_seen(predictor.bundle):
         share = seen / len(scored.rows)
         logger.warning("%d inputs (%.1f%%) were in training, and flatter it", seen, 100 * share)
     evaluation = Evaluation.of(predictor.bundle, scored.outcomes)

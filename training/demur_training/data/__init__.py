@@ -1,0 +1,1 @@
+"""From a user's data set to encoded examples, split three ways."""

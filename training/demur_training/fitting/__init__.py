@@ -1,0 +1,1 @@
+"""The training loop, and cross-fitting on top of it."""

@@ -1,0 +1,22 @@
+"""The networks for each kind of input, and how each is trained."""
+
+from demur.datasets import Dataset
+from demur.errors import SettingsError
+from demur_training.networks.architecture import Architecture
+from demur_training.networks.backbones import DEFAULT_BACKBONE, FineTuned, Frozen
+from demur_training.networks.small_cnn import SMALL_CNN, SmallCnn
+from demur_training.networks.tables import TableEnsemble
+from demur_training.options import Options
+
+
+def choose_architecture(dataset: Dataset, options: Options) -> Architecture:
+    if dataset.columns:
+        if options.backbone or options.image_size or options.fine_tune:
+            raise SettingsError("--backbone, --image-size and --fine-tune are for images")
+        return TableEnsemble(dataset, options)
+    if options.drop or options.keep:
+        raise SettingsError("--drop and --keep are for tables")
+    if options.backbone == SMALL_CNN:
+        return SmallCnn(dataset, options.image_size)
+    pretrained = FineTuned if options.fine_tune else Frozen
+    return pretrained(options.backbone or DEFAULT_BACKBONE, dataset, options.image_size)

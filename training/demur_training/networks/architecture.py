@@ -1,0 +1,55 @@
+"""What each kind of network gives to training."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+
+from demur.inputs import ImageSchema, TableSchema
+from demur.selection.scores import Indices
+from demur_training.data.examples import Examples
+from demur_training.networks.network import Network
+from demur_training.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Settings for AdamW. The length is in steps, so that small data gets more epochs."""
+
+    learning_rate: float
+    weight_decay: float
+    batch_size: int
+    steps: int
+    min_epochs: int
+    max_epochs: int
+    trunk_rate: float = 1.0  # The trunk's learning rate, as a share of the head's.
+
+    def epochs_for(self, examples: int) -> int:
+        epochs = math.ceil(self.steps / math.ceil(examples / self.batch_size))
+        return min(max(epochs, self.min_epochs), self.max_epochs)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A network to train, and what it reads.
+
+    With a `fixed_trunk`, the inputs are that trunk's cached features and only a head is trained.
+    """
+
+    inputs: Tensor
+    build: Callable[[Indices], Network]  # A new network, given its training rows.
+    recipe: Recipe
+    fixed_trunk: nn.Module | None = None
+
+
+class Architecture(Protocol):
+    @property
+    def schema(self) -> ImageSchema | TableSchema: ...
+
+    def plan(
+        self, examples: Examples, pool: Indices, workspace: Workspace, device: torch.device
+    ) -> Plan:
+        """Prepare for training. Any statistic comes from the `pool` rows alone."""

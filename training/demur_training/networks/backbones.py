@@ -1,0 +1,168 @@
+"""Pretrained timm backbones: frozen, with cached features, or fine-tuned."""
+
+import copy
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from demur.datasets import Dataset
+from demur.errors import SettingsError, suggestion
+from demur.inputs import ImageSchema
+from demur.progress import track
+from demur.selection.scores import Indices
+from demur_training.data.examples import Examples
+from demur_training.networks.architecture import Plan, Recipe
+from demur_training.networks.network import LastLayer, Network
+from demur_training.networks.pixels import Normalise, RandomShift, survey
+from demur_training.workspace import Workspace
+
+DEFAULT_BACKBONE = "resnet18"
+
+_WIDTH = 512
+_BATCH = 32
+_CHECKPOINT_IMAGES = 256
+_FROZEN_RECIPE = Recipe(
+    learning_rate=1e-3, weight_decay=0.05, batch_size=128, steps=2500, min_epochs=10, max_epochs=30
+)
+_FINE_TUNE_RECIPE = Recipe(
+    learning_rate=2e-3,
+    trunk_rate=0.1,
+    weight_decay=0.05,
+    batch_size=32,
+    steps=500,
+    min_epochs=5,
+    max_epochs=10,
+)
+
+
+class _Pretrained:
+    def __init__(self, name: str, dataset: Dataset, image_size: int | None) -> None:
+        self.backbone = _load(name)
+        config = self.backbone.pretrained_cfg
+        self.normalise = Normalise(config["mean"], config["std"])
+        if config.get("fixed_input_size"):
+            size = config["input_size"][-1]
+            if image_size not in (None, size):
+                raise SettingsError(f"{name} takes images of {size} pixels; omit --image-size")
+        else:
+            size = image_size or min(max(2 * survey(dataset).side, 112), 224)
+        self.schema = ImageSchema(size=size)
+        try:
+            with torch.no_grad():
+                self.pooled_features = self.backbone(torch.zeros(1, 3, size, size)).shape[1]
+        except (RuntimeError, AssertionError) as error:
+            raise SettingsError(f"{name} does not run on {size} pixels: {error}") from error
+
+
+class Frozen(_Pretrained):
+    def plan(
+        self, examples: Examples, pool: Indices, workspace: Workspace, device: torch.device
+    ) -> Plan:
+        extractor = nn.Sequential(self.normalise, _ThreeStages(self.backbone))
+        raw = _extract(extractor, torch.from_numpy(examples.tensors), workspace, device)
+        scale = _RootScale(raw[pool])
+        width = raw.shape[1]
+
+        def build(_: Indices) -> Network:
+            body = nn.Sequential(nn.Dropout(0.5), nn.Linear(width, _WIDTH), nn.GELU())
+            last = LastLayer(_WIDTH, len(examples.classes), dropout=0.3)
+            return Network(nn.Identity(), body, last, width)
+
+        return Plan(scale(raw), build, _FROZEN_RECIPE, nn.Sequential(extractor, scale))
+
+
+class FineTuned(_Pretrained):
+    def plan(
+        self, examples: Examples, pool: Indices, workspace: Workspace, device: torch.device
+    ) -> Plan:
+        width = self.pooled_features
+
+        def build(_: Indices) -> Network:
+            trunk = nn.Sequential(
+                RandomShift(),
+                self.normalise,
+                copy.deepcopy(self.backbone),
+                nn.BatchNorm1d(width, affine=False),
+            )
+            last = LastLayer(width, len(examples.classes), dropout=0.3)
+            return Network(trunk, nn.Identity(), last, width)
+
+        return Plan(torch.from_numpy(examples.tensors), build, _FINE_TUNE_RECIPE)
+
+
+class _ThreeStages(nn.Module):
+    """The pooled output, and the two stages before it, which are less tied to ImageNet's classes.
+
+    The later of the two is pooled by quadrant, which keeps some of the layout.
+    """
+
+    def __init__(self, backbone: Any) -> None:
+        super().__init__()
+        self.backbone = backbone
+        has_stages = len(getattr(backbone, "feature_info", ())) >= 3
+        self.reads_stages = has_stages and hasattr(backbone, "forward_intermediates")
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not self.reads_stages:
+            pooled: Tensor = self.backbone(images)
+            return pooled
+        final, (early, late, _) = self.backbone.forward_intermediates(images, indices=3)
+        side = late.shape[-1]
+        quadrants = nn.functional.avg_pool2d(late, (side + 1) // 2, stride=max(1, side // 2))
+        pooled = self.backbone.forward_head(final, pre_logits=True)
+        return torch.cat([early.mean((2, 3)), quadrants.flatten(1), pooled], dim=1)
+
+
+class _RootScale(nn.Module):
+    """Take square roots, which even out the long tails of activations, and standardise."""
+
+    floor: Tensor
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, sample: Tensor) -> None:
+        super().__init__()
+        # A bare root is so steep at zero that rounding differences would show in the scores.
+        self.register_buffer("floor", 0.05 * sample.abs().mean() + 1e-12)
+        roots = self._root(sample)
+        deviation = roots.std(dim=0)
+        self.register_buffer("mean", roots.mean(dim=0))
+        self.register_buffer("deviation", deviation + 0.1 * deviation.mean() + 1e-12)
+
+    def _root(self, features: Tensor) -> Tensor:
+        return features / (features.abs() + self.floor).sqrt()
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (self._root(features) - self.mean) / self.deviation
+
+
+def _load(name: str) -> Any:
+    if ":" not in name and not timm.is_model(name):
+        hint = suggestion(name, [*timm.list_models(), "small-cnn"])
+        raise SettingsError(f"--backbone: timm has no model {name!r}; {hint}")
+    try:
+        return timm.create_model(name, pretrained=True, num_classes=0).eval()
+    except Exception as error:  # timm, the hub and the network each raise their own.
+        raise SettingsError(
+            f"cannot load the weights of {name}: {error}\nWithout a network, give --backbone "
+            "local-dir:FOLDER or small-cnn."
+        ) from error
+
+
+@torch.no_grad()
+def _extract(
+    extractor: nn.Module, pixels: Tensor, workspace: Workspace, device: torch.device
+) -> Tensor:
+    extractor.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    chunks = pixels.split(_CHECKPOINT_IMAGES)
+    features = []
+    for number, chunk in enumerate(track(chunks, "Extracting features", len(chunks))):
+        done = workspace.load(f"features-{number}")
+        if done is None:
+            done = torch.cat([extractor(part.to(device)).cpu() for part in chunk.split(_BATCH)])
+            workspace.save(f"features-{number}", done)
+        features.append(done)
+    extractor.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    return torch.cat(features)

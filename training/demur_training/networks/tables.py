@@ -1,0 +1,66 @@
+"""Tables: embeddings into a small ensemble of MLPs that share their weights, after TabM."""
+
+import torch
+from torch import Tensor, nn
+
+from demur.datasets import Dataset
+from demur.inputs import TableSchema
+from demur.selection.scores import Indices
+from demur_training.data.columns import infer_schema
+from demur_training.data.examples import Examples
+from demur_training.networks.architecture import Plan, Recipe
+from demur_training.networks.embeddings import ColumnEmbedding, RowEncoder
+from demur_training.networks.network import LastLayer, Network
+from demur_training.options import Options
+from demur_training.workspace import Workspace
+
+_MEMBERS = 4
+_WIDTH = 256
+_DEPTH = 3
+_RECIPE = Recipe(
+    learning_rate=6e-3, weight_decay=0.05, batch_size=256, steps=3000, min_epochs=10, max_epochs=100
+)
+
+
+class TableEnsemble:
+    def __init__(self, dataset: Dataset, options: Options) -> None:
+        self.schema = infer_schema(
+            dataset, drop=options.drop, keep=options.keep, has_header=options.has_header
+        )
+
+    def plan(
+        self, examples: Examples, pool: Indices, workspace: Workspace, device: torch.device
+    ) -> Plan:
+        assert isinstance(examples.schema, TableSchema)
+        rows = torch.from_numpy(examples.tensors)
+        encoder = RowEncoder(examples.schema, rows[pool])
+        features = encoder(rows)
+
+        def build(train: Indices) -> Network:
+            embedding = ColumnEmbedding(encoder, features[train], examples.labels[train])
+            last = LastLayer(_WIDTH, len(examples.classes), dropout=0.2, members=_MEMBERS)
+            body = nn.Sequential(embedding, _SharedMlp(embedding.slots, embedding.size))
+            return Network(nn.Identity(), body, last, features.shape[1])
+
+        return Plan(features, build, _RECIPE, encoder)
+
+
+class _SharedMlp(nn.Module):
+    """(n, slots, size) -> (n, members, width). Members differ in their scales and biases alone."""
+
+    def __init__(self, slots: int, size: int) -> None:
+        super().__init__()
+        self.input_scale = nn.Parameter(torch.randn(_MEMBERS, slots, 1).repeat(1, 1, size))
+        widths = [slots * size] + [_WIDTH] * (_DEPTH - 1)
+        self.layers = nn.ModuleList(nn.Linear(width, _WIDTH, bias=False) for width in widths)
+        self.scale = nn.Parameter(torch.ones(_DEPTH, _MEMBERS, _WIDTH))
+        self.bias = nn.Parameter(torch.zeros(_DEPTH, _MEMBERS, _WIDTH))
+
+    def forward(self, embedded: Tensor) -> Tensor:
+        hidden = (embedded[:, None] * self.input_scale).flatten(2)
+        for depth, layer in enumerate(self.layers):
+            if depth and self.training:
+                # One mask for all members: drawing it is a large part of a step on a CPU.
+                hidden = hidden * nn.functional.dropout(torch.ones_like(hidden[:, :1]), 0.1)
+            hidden = nn.functional.silu(layer(hidden) * self.scale[depth] + self.bias[depth])
+        return hidden

@@ -1,0 +1,18 @@
+"""The choices that shape a training run. They are stored in the bundle's manifest."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    target: str | None
+    drop: tuple[str, ...]
+    keep: tuple[str, ...]
+    has_header: bool
+    backbone: str | None
+    image_size: int | None = Field(ge=8, le=2048)
+    fine_tune: bool
+    method: str
+    epochs: int | None = Field(ge=1)
+    seed: int = Field(ge=0, lt=2**63)

@@ -1,0 +1,67 @@
+"""The report's tables."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from demur.bundle import Bundle
+from demur.errors import UncertifiableError
+from demur.selection.policy import Policy
+from demur.selection.rule import Rule
+from demur.selection.scores import Outcomes
+from demur.selection.thresholds import OperatingPoint, measure, resolve
+
+_ERROR_TARGETS = (0.01, 0.02, 0.05, 0.1, 0.2)
+_ENOUGH_TO_WARN = 10
+
+
+@dataclass(frozen=True)
+class ClassResult:
+    """What became of the cases that truly belong to one class."""
+
+    label: str
+    right: int
+    wrong: int
+    referred: int
+
+    @property
+    def total(self) -> int:
+        return self.right + self.wrong + self.referred
+
+    def is_swallowed(self, referred_overall: float) -> bool:
+        """Whether most of it is referred, and far more often than cases in general."""
+        share = self.referred / self.total
+        return self.total >= _ENOUGH_TO_WARN and share > max(0.5, 2 * referred_overall)
+
+    @property
+    def is_mostly_wrong(self) -> bool:
+        return self.right + self.wrong >= _ENOUGH_TO_WARN and self.wrong > self.right
+
+
+def by_class(bundle: Bundle, outcomes: Outcomes, rule: Rule) -> list[ClassResult]:
+    answered = rule.answers(outcomes)
+    fates = (answered & ~outcomes.wrong, answered & outcomes.wrong, ~answered)
+    classes = bundle.manifest.classes
+    return [
+        ClassResult(
+            label_name(classes, label),
+            *(int(fate[outcomes.label == label].sum()) for fate in fates),
+        )
+        for label in np.unique(outcomes.label).tolist()
+    ]
+
+
+def label_name(classes: tuple[str, ...], label: int) -> str:
+    return classes[label] if label >= 0 else "(not a class of the model)"
+
+
+def error_targets(bundle: Bundle, outcomes: Outcomes) -> dict[float, OperatingPoint | None]:
+    """What each `max_error` does on these cases, or None where the bundle cannot certify it."""
+    results: dict[float, OperatingPoint | None] = {}
+    for target in _ERROR_TARGETS:
+        try:
+            rule, _ = resolve(Policy(max_error=target), bundle.calibration, bundle.manifest.classes)
+            results[target] = measure(rule, outcomes)
+        except UncertifiableError:
+            results[target] = None
+    return results

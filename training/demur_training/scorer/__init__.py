@@ -1,0 +1,1 @@
+"""Everything fitted after the network: prototypes, calibration and the U-Scorer."""
