@@ -102,7 +102,7 @@ def _train(
     epochs = options.epochs or plan.recipe.epochs_for(len(split.pool))
     job = Job(plan, torch.from_numpy(examples.labels), epochs, options.seed, device, workspace)
     final, held_out = cross_fit(job, split, METHODS[options.method])
-    classifier, scorer = assemble(final, held_out, options.seed)
+    classifier, scorer = assemble(final, held_out, plan.familiarity, options.seed)
 
     logger.info("Exporting to ONNX, checking against torch and calibrating")
     graphs, model = _export(classifier, scorer, examples, split)

@@ -14,6 +14,7 @@ from demur_training.fitting.trainer import Job, Trainer
 from demur_training.methods import Method
 from demur_training.networks.network import Network
 from demur_training.networks.weigher import Weigher
+from demur_training.scorer.novelty import Remoteness
 from demur_training.scorer.prototypes import Prototypes
 
 _FOLDS = 5
@@ -27,6 +28,7 @@ class Fitted:
     network: Network
     weigher: Weigher
     prototypes: Prototypes
+    remoteness: Remoteness
     epochs: int
 
 
@@ -82,6 +84,11 @@ def _new_network(job: Job, train: Indices) -> Network:
 def _finish(job: Job, network: Network, epochs: int, method: Method, train: Indices) -> Fitted:
     cached = job.plan.fixed_trunk is not None
     features = job.plan.inputs[train] if cached else job.infer(network, train)[0]
-    classes = network.last.bias.shape[1]
-    prototypes = Prototypes.fit(features, job.labels[train], classes, job.seed)
-    return Fitted(network.cpu(), method.weigher.cpu(), prototypes, epochs)
+    labels, classes = job.labels[train], network.last.bias.shape[1]
+    return Fitted(
+        network=network.cpu(),
+        weigher=method.weigher.cpu(),
+        prototypes=Prototypes(features, labels, classes, job.seed),
+        remoteness=Remoteness(features, labels, classes, job.plan.familiarity, job.seed),
+        epochs=epochs,
+    )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
@@ -33,6 +33,27 @@ class Recipe:
 
 
 @dataclass(frozen=True)
+class View:
+    """A range of features in which to look for strangeness."""
+
+    start: int | None = None
+    stop: int | None = None
+    importance: float = 1.0
+
+    @property
+    def features(self) -> slice:
+        return slice(self.start, self.stop)
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """How to tell inputs that are unlike the training data."""
+
+    views: tuple[View, ...] = (View(),)
+    share: float = 0.98  # Of held-out examples, the share that counts as familiar.
+
+
+@dataclass(frozen=True)
 class Plan:
     """A network to train, and what it reads.
 
@@ -43,6 +64,7 @@ class Plan:
     build: Callable[[Indices], Network]  # A new network, given its training rows.
     recipe: Recipe
     fixed_trunk: nn.Module | None = None
+    familiarity: Familiarity = field(default_factory=Familiarity)
 
 
 class Architecture(Protocol):

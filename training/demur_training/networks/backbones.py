@@ -1,6 +1,7 @@
 """Pretrained timm backbones: frozen, with cached features, or fine-tuned."""
 
 import copy
+from contextlib import suppress
 from typing import Any
 
 import timm
@@ -13,7 +14,7 @@ from demur.inputs import ImageSchema
 from demur.progress import track
 from demur.selection.scores import Indices
 from demur_training.data.examples import Examples
-from demur_training.networks.architecture import Plan, Recipe
+from demur_training.networks.architecture import Familiarity, Plan, Recipe, View
 from demur_training.networks.network import LastLayer, Network
 from demur_training.networks.pixels import Normalise, RandomShift, survey
 from demur_training.workspace import Workspace
@@ -24,7 +25,7 @@ _WIDTH = 512
 _BATCH = 32
 _CHECKPOINT_IMAGES = 256
 _FROZEN_RECIPE = Recipe(
-    learning_rate=1e-3, weight_decay=0.05, batch_size=128, steps=2500, min_epochs=10, max_epochs=30
+    learning_rate=1e-3, weight_decay=0.5, batch_size=128, steps=2500, min_epochs=10, max_epochs=30
 )
 _FINE_TUNE_RECIPE = Recipe(
     learning_rate=2e-3,
@@ -60,17 +61,23 @@ class Frozen(_Pretrained):
     def plan(
         self, examples: Examples, pool: Indices, workspace: Workspace, device: torch.device
     ) -> Plan:
-        extractor = nn.Sequential(self.normalise, _ThreeStages(self.backbone))
+        stages = _ThreeStages(self.backbone, self.schema.size)
+        extractor = nn.Sequential(self.normalise, stages)
         raw = _extract(extractor, torch.from_numpy(examples.tensors), workspace, device)
         scale = _RootScale(raw[pool])
         width = raw.shape[1]
 
         def build(_: Indices) -> Network:
             body = nn.Sequential(nn.Dropout(0.5), nn.Linear(width, _WIDTH), nn.GELU())
-            last = LastLayer(_WIDTH, len(examples.classes), dropout=0.3)
+            last = LastLayer(_WIDTH, len(examples.classes), dropout=0.5)
             return Network(nn.Identity(), body, last, width)
 
-        return Plan(scale(raw), build, _FROZEN_RECIPE, nn.Sequential(extractor, scale))
+        # The pooled output notices other things; the early stage notices blur, noise and blanks.
+        views = [View(start=-self.pooled_features)]
+        if stages.early_features:
+            views.append(View(stop=stages.early_features, importance=0.4))
+        trunk = nn.Sequential(extractor, scale)
+        return Plan(scale(raw), build, _FROZEN_RECIPE, trunk, Familiarity(tuple(views)))
 
 
 class FineTuned(_Pretrained):
@@ -98,14 +105,18 @@ class _ThreeStages(nn.Module):
     The later of the two is pooled by quadrant, which keeps some of the layout.
     """
 
-    def __init__(self, backbone: Any) -> None:
+    def __init__(self, backbone: Any, size: int) -> None:
         super().__init__()
         self.backbone = backbone
-        has_stages = len(getattr(backbone, "feature_info", ())) >= 3
-        self.reads_stages = has_stages and hasattr(backbone, "forward_intermediates")
+        self.early_features = 0
+        # Not every timm model hands out three stages; those give their pooled output alone.
+        with suppress(AttributeError, AssertionError, ValueError), torch.no_grad():
+            blank = torch.zeros(1, 3, size, size)
+            _, (early, _, _) = backbone.forward_intermediates(blank, indices=3)
+            self.early_features = early.shape[1]
 
     def forward(self, images: Tensor) -> Tensor:
-        if not self.reads_stages:
+        if not self.early_features:
             pooled: Tensor = self.backbone(images)
             return pooled
         final, (early, late, _) = self.backbone.forward_intermediates(images, indices=3)

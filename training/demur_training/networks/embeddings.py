@@ -119,4 +119,4 @@ class _FlagEmbedding(nn.Module):
 
     def forward(self, flags: Tensor) -> Tensor:
         table = self.ownership[:, :, None] * self.weight[:, None, :]
-        return (flags @ table.flatten(1)).unflatten(1, table.shape[1:])
+        return (flags @ table.flatten(1)).reshape(-1, *table.shape[1:])

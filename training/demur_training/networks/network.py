@@ -39,7 +39,7 @@ class LastLayer(nn.Module):
         # Masking the weights, not the activations, makes all passes one product.
         masked = masks.flatten(1).T[:, :, None] * weight[:, None, :]
         passes = hidden.flatten(1) @ masked.reshape(members * width, -1)
-        return passes.unflatten(1, (len(masks), classes)) + bias
+        return passes.reshape(-1, len(masks), classes) + bias
 
 
 class Network(nn.Module):

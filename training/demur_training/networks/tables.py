@@ -8,7 +8,7 @@ from demur.inputs import TableSchema
 from demur.selection.scores import Indices
 from demur_training.data.columns import infer_schema
 from demur_training.data.examples import Examples
-from demur_training.networks.architecture import Plan, Recipe
+from demur_training.networks.architecture import Familiarity, Plan, Recipe
 from demur_training.networks.embeddings import ColumnEmbedding, RowEncoder
 from demur_training.networks.network import LastLayer, Network
 from demur_training.options import Options
@@ -17,8 +17,10 @@ from demur_training.workspace import Workspace
 _MEMBERS = 4
 _WIDTH = 256
 _DEPTH = 3
+# Lenient: the range check catches wild values, and rare rows are often easy ones.
+_FAMILIARITY = Familiarity(share=0.998)
 _RECIPE = Recipe(
-    learning_rate=6e-3, weight_decay=0.05, batch_size=256, steps=3000, min_epochs=10, max_epochs=100
+    learning_rate=1e-2, weight_decay=0.1, batch_size=256, steps=2500, min_epochs=10, max_epochs=100
 )
 
 
@@ -42,7 +44,7 @@ class TableEnsemble:
             body = nn.Sequential(embedding, _SharedMlp(embedding.slots, embedding.size))
             return Network(nn.Identity(), body, last, features.shape[1])
 
-        return Plan(features, build, _RECIPE, encoder)
+        return Plan(features, build, _RECIPE, encoder, _FAMILIARITY)
 
 
 class _SharedMlp(nn.Module):

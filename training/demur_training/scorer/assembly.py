@@ -5,16 +5,18 @@ from collections.abc import Sequence
 import torch
 
 from demur_training.fitting.crossfit import Fitted, HeldOut
+from demur_training.networks.architecture import Familiarity
 from demur_training.scorer.blend import Blend
 from demur_training.scorer.graphs import Classifier, UScorer
 from demur_training.scorer.head import fit_head
+from demur_training.scorer.novelty import Edge
 from demur_training.scorer.signals import Evidence, measure_signals
-
-_FAMILIAR_SHARE = 0.99
 
 
 @torch.no_grad()
-def assemble(final: Fitted, held_out: Sequence[HeldOut], seed: int) -> tuple[Classifier, UScorer]:
+def assemble(
+    final: Fitted, held_out: Sequence[HeldOut], familiarity: Familiarity, seed: int
+) -> tuple[Classifier, UScorer]:
     labels = torch.cat([part.labels for part in held_out])
     raw_logits = torch.cat([part.fitted.network.last(part.hidden) for part in held_out])
     distances = torch.cat([part.fitted.prototypes(part.features) for part in held_out])
@@ -33,5 +35,6 @@ def assemble(final: Fitted, held_out: Sequence[HeldOut], seed: int) -> tuple[Cla
     )
     wrong = evidence.logits.argmax(dim=1) != labels
     head = fit_head(measure_signals(evidence).double().numpy(), wrong.numpy())
-    edge = distances.amin(dim=1).quantile(_FAMILIAR_SHARE, interpolation="higher").item()
-    return classifier(final), UScorer(final.weigher, head, edge).eval()
+    remoteness = torch.cat([part.fitted.remoteness(part.features) for part in held_out])
+    edge = Edge.fit(remoteness, familiarity)
+    return classifier(final), UScorer(final.weigher, head, final.remoteness, edge).eval()

@@ -9,6 +9,7 @@ from demur_training.networks.network import Network, dropout_variance
 from demur_training.networks.weigher import Weigher
 from demur_training.scorer.blend import Blend
 from demur_training.scorer.head import Head
+from demur_training.scorer.novelty import Edge, Remoteness
 from demur_training.scorer.prototypes import Prototypes
 from demur_training.scorer.signals import Evidence, measure_signals
 
@@ -60,12 +61,13 @@ class UScorer(nn.Module):
 
     weights: Tensor
 
-    def __init__(self, weigher: Weigher, head: Head, familiar_distance: float) -> None:
+    def __init__(self, weigher: Weigher, head: Head, remoteness: Remoteness, edge: Edge) -> None:
         super().__init__()
         self.weigher = weigher
         self.register_buffer("weights", torch.from_numpy(head.weights).float())
         self.bias = head.bias
-        self.familiar_distance = familiar_distance
+        self.remoteness = remoteness
+        self.edge = edge
 
     def forward(
         self, features: Tensor, logits: Tensor, mc_variance: Tensor, distances: Tensor
@@ -75,5 +77,4 @@ class UScorer(nn.Module):
         log_odds = (signals * self.weights).sum(dim=1) + self.bias
         # ONNX Runtime's Sigmoid rounds small values to zero, which would tie the safest inputs.
         u_score = 1 / (1 + (-log_odds).clamp(max=80).exp())
-        novelty = (distances.amin(dim=1) - self.familiar_distance).exp()
-        return Uncertainty(u_score, weight, novelty)
+        return Uncertainty(u_score, weight, self.edge(self.remoteness(features)))

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: run install test lint default-model
+
+run: .venv/serving.stamp  ## Install what serving needs and start it, as in: make run ARGS="--port 9000"
+	$(BIN)/demur serve $(ARGS)
+
+install: .venv/everything.stamp  ## Install training and the development tools too
+
+test: install
+	$(BIN)/pytest $(ARGS)
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+default-model: install  ## Retrain models/fashion-mnist; see models/README.md
+	$(BIN)/python models/rebuild.py $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Demur needs Python 3.11 or newer; name one with PYTHON=")'
+	$(PYTHON) -m venv .venv
+
+.venv/serving.stamp: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	@touch $@
+
+.venv/everything.stamp: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[train,dev]'
+	@touch $@ .venv/serving.stamp

@@ -1,0 +1,1 @@
+"""Measurements behind docs/benchmarks.md. Run them as modules, from the top of a checkout."""

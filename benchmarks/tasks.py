@@ -1,0 +1,26 @@
+"""The benchmark's tasks. Paths are relative to the data folder."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    train: str
+    test: str
+    target: str | None = None  # For a table.
+    size: int | None = None  # The reference's image size. Demur picks its own.
+    in_summary: bool = True
+
+
+TASKS = (
+    Task("letter", "tables/letter-train.csv", "tables/letter-test.csv", target="letter"),
+    Task("bank", "tables/bank-train.csv", "tables/bank-test.csv", target="y"),
+    Task("income", "tables/income-train.csv", "tables/income-test.csv", target="Income"),
+    Task("wine", "tables/wine-train.csv", "tables/wine-test.csv", target="quality"),
+    Task("flowers", "flowers/train", "flowers/test", size=224),
+    Task("pacs", "pacs/photo", "pacs/art_painting", size=128),
+    Task("cifar100", "cifar100/train", "cifar100/test", size=112),
+    Task("cifar10n", "cifar10/train-noisy.csv", "cifar10/test", size=112),
+    Task("pneumonia", "pneumonia.npz", "pneumonia.npz", size=112, in_summary=False),
+)
