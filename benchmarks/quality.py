@@ -95,7 +95,7 @@ def print_results(ours: dict[Task, list[Run]], theirs: dict[Task, list[Run]]) ->
                 *(percent(r, key) for key in ("accuracy", "auarc") for r in (theirs[task], runs)),
                 f"{ratios[task]:.2f}",
                 ", ".join(f"{aurc([run]) / aurc(theirs[task]):.2f}" for run in runs),
-                f"{median(run['seconds'] for run in runs):.0f}",
+                f"{runs[0]['seconds']:.0f}",
             )
             for task, runs in ours.items()
         ),

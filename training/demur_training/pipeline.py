@@ -12,6 +12,7 @@ import torch
 from pydantic import ValidationError
 
 from demur.bundle import Bundle, Manifest, check_destination, write_bundle
+from demur.bundle.manifest import sha256
 from demur.datasets import read_for_training
 from demur.errors import BundleError, SettingsError, describe, suggestion
 from demur.runtime.devices import DeviceName
@@ -97,7 +98,8 @@ def _train(
         len(split.calibration),
     )
 
-    workspace = Workspace(out, identity=manifest.model_dump_json())
+    # Cached features go by position, so inputs that are in no split count too.
+    workspace = Workspace(out, manifest.model_dump_json() + sha256(examples.digests.tobytes()))
     plan = architecture.plan(examples, split.pool, workspace, device)
     epochs = options.epochs or plan.recipe.epochs_for(len(split.pool))
     job = Job(plan, torch.from_numpy(examples.labels), epochs, options.seed, device, workspace)

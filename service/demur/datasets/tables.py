@@ -1,7 +1,6 @@
 """Make a table of named columns from a file's cells."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,13 +8,11 @@ from pathlib import Path
 
 from demur.datasets.dataset import Dataset
 from demur.datasets.grids import Grid
+from demur.datasets.number_formats import with_plain_numbers
 from demur.errors import DataError, listing, suggestion
-from demur.inputs.cells import as_category, is_number, name_key
+from demur.inputs.cells import as_category, name_key
 
 logger = logging.getLogger(__name__)
-
-_COMMA_DECIMAL = re.compile(r"[+-]?(\d+|\d{1,3}(\.\d{3})+)(,\d+([eE][+-]?\d+)?)?")
-_COMMA_THOUSANDS = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?")
 
 
 @dataclass(frozen=True)
@@ -89,7 +86,7 @@ def make_table(path: Path, grid: Grid, names: Sequence[str] | None = None) -> Ta
                 "first row is data"
             )
         columns[name] = cells
-    return Table(path, _with_plain_numbers(path, columns))
+    return Table(path, with_plain_numbers(path, columns))
 
 
 def _without_title(path: Path, grid: Grid) -> Grid:
@@ -104,35 +101,3 @@ def _without_title(path: Path, grid: Grid) -> Grid:
     if start:
         logger.warning("%s: skipped the title %s", path, listing(row[0] for row in grid[:start]))
     return grid[start:]
-
-
-def _with_plain_numbers(path: Path, columns: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Rewrite 1.234,5 and 1,234.5 as 1234.5, where the file shows which is meant."""
-    readings = {}
-    for name, cells in columns.items():
-        with_digits = {cell for cell in set(cells) if any(map(str.isdigit, cell))}
-        if any("," in cell for cell in with_digits):
-            readings[name] = {
-                pattern
-                for pattern in (_COMMA_DECIMAL, _COMMA_THOUSANDS)
-                if all(map(pattern.fullmatch, with_digits))
-            }
-    settled = {pattern for fits in readings.values() if len(fits) == 1 for pattern in fits}
-    if not settled and any(_has_decimal_point(cells) for cells in columns.values()):
-        settled = {_COMMA_THOUSANDS}
-    plain = dict(columns)
-    for name, fits in readings.items():
-        if len(fits) == 2 and len(fits := settled) != 1:
-            row, cell = next((i, cell) for i, cell in enumerate(columns[name], 1) if "," in cell)
-            raise DataError(
-                f"{path}: row {row}, column {name!r}: the comma in {cell!r} may mark decimals or "
-                "thousands; save the numbers with a decimal point and no grouping"
-            )
-        if fits:
-            marks = str.maketrans(",", ".", ".") if _COMMA_DECIMAL in fits else {ord(","): None}
-            plain[name] = [cell.translate(marks) for cell in columns[name]]
-    return plain
-
-
-def _has_decimal_point(cells: list[str]) -> bool:
-    return any("." in c and is_number(c) and not _COMMA_DECIMAL.fullmatch(c) for c in cells)

@@ -83,7 +83,10 @@ def decode(source: object) -> Image.Image:
         raise InputError(f"image: the {image.format} data is truncated or damaged") from error
     with suppress(Exception):  # A broken EXIF block is no reason to refuse the pixels.
         image = image.transpose(_UPRIGHT[image.getexif()[ExifTags.Base.Orientation]])
-    return _to_eight_bits(image)
+    try:
+        return _to_eight_bits(image)
+    except ValueError as error:
+        raise InputError(f"image: its colour mode, {image.mode}, is not read") from error
 
 
 def _open(source: object) -> Image.Image:

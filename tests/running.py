@@ -1,0 +1,110 @@
+"""Real processes and servers for the tests. Servers bind a free port on 127.0.0.1."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import uvicorn
+from prometheus_client.parser import text_string_to_metric_families
+
+from demur.api.app import create_app
+
+ROOT = Path(__file__).resolve().parents[1]
+SAMPLES = ROOT / "models" / "samples"
+STORED = ROOT / "tests" / "fixtures" / "bundle-format-1"
+LOANS_BUNDLE = STORED / "loans"
+DEMUR = (sys.executable, "-m", "demur")
+
+
+def environment(**variables):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("DEMUR_")}
+    return inherited | variables
+
+
+def demur(*arguments, **variables):
+    command = [*DEMUR, *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, text=True, env=environment(**variables), timeout=900
+    )
+
+
+def wait_until(condition, seconds=300):
+    """The limit only keeps a failure from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return result
+
+
+@contextmanager
+def server_process(*command, cwd=None, **variables):
+    """Run a command that serves, and yield a client for it. `client.log()` is its output."""
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+        process = subprocess.Popen(
+            list(map(str, command)),
+            cwd=cwd,
+            env=environment(DEMUR_PORT="0", **variables),
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        output = Path(log.name).read_text
+
+        def address():
+            assert process.poll() is None, output()
+            return re.search(r"Listening on (\S+)\n", output())
+
+        try:
+            with _client(wait_until(address)[1]) as client:
+                client.log = output
+                yield client
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGTERM)
+            process.wait(60)
+
+
+def serve(*arguments, **variables):
+    return server_process(*DEMUR, "serve", *arguments, **variables)
+
+
+@contextmanager
+def server_thread(service):
+    """Serve in this process, for tests that reach into the service to slow or break it."""
+    server = uvicorn.Server(uvicorn.Config(create_app(service), log_level="critical"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            wait_until(lambda: server.started)
+            with _client(url) as client:
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join(60)
+
+
+def metric(client, name, **labels):
+    """Sum the samples of one metric that have these labels."""
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    return sum(
+        sample.value
+        for family in families
+        for sample in family.samples
+        if sample.name == name and labels.items() <= sample.labels.items()
+    )
+
+
+def _client(url):
+    return httpx.Client(base_url=url, timeout=120, trust_env=False)

@@ -1,0 +1,41 @@
+import math
+import re
+
+from running import LOANS_BUNDLE, metric, serve
+
+
+def test_model_describes_what_to_send(table_server):
+    model = table_server.get("/model").json()
+    assert (model["name"], model["classes"]) == ("loans", ["defaulted", "late", "repaid"])
+    columns = {column["name"]: column["type"] for column in model["input"]["columns"]}
+    assert columns == {"age": "number", "income": "number", "job": "category", "branch": "category"}
+    coverages = [point["coverage"] for point in model["risk_coverage"]]
+    assert len(coverages) == 20
+    assert coverages == sorted(coverages)
+
+
+def test_the_openapi_schema_is_whole(table_server):
+    assert table_server.get("/", follow_redirects=True).url.path == "/docs"
+    response = table_server.get("/openapi.json")
+    schema = response.json()
+    assert {"/predict", "/policy", "/model", "/healthz", "/readyz"} <= schema["paths"].keys()
+    forms = schema["paths"]["/predict"]["post"]["requestBody"]["content"]
+    assert forms.keys() == {"application/json", "multipart/form-data", "image/*"}
+    references = set(re.findall(r'"\$ref":"([^"]+)"', response.text))
+    assert references
+    assert references <= {f"#/components/schemas/{n}" for n in schema["components"]["schemas"]}
+
+
+def test_metrics_before_traffic_and_for_unknown_routes():
+    with serve(LOANS_BUNDLE, "--coverage", "0.6", DEMUR_MAX_ERROR="0.2") as client:
+        assert math.isnan(metric(client, "demur_coverage"))
+        assert metric(client, "demur_coverage_target") == 0.6
+        assert client.get("/made-up").json()["error"]["code"] == "not_found"
+        assert client.get("/predict").json()["error"]["code"] == "method_not_allowed"
+        assert metric(client, "demur_request_duration_seconds_count", route="/predict") == 1
+        text = client.get("/metrics").text
+        assert re.search(r"on (cpu|cuda): \w+", client.log())
+    assert "made-up" not in text
+    assert 'demur_predictions_total{outcome="abstained"} 0.0' in text
+    for histogram in ("u_score", "mc_variance", "batch_size", "request_duration_seconds"):
+        assert f"# TYPE demur_{histogram} histogram" in text

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+
+from demur import DataError
+from demur.datasets import read_for_model, read_for_training
+from demur.inputs import ImageSchema
+
+SCHEMA = ImageSchema(size=8)
+PIXELS = np.arange(3 * 8 * 8, dtype=np.uint8).reshape(3, 8, 8)
+
+
+def read(path):
+    return read_for_training(path, None, has_header=True)
+
+
+def touch(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+
+
+def test_clutter_is_skipped_with_a_notice(tmp_path, caplog):
+    touch(tmp_path, "thé vert/a b.JPG", "café/2024/b.png", "café/.DS_Store", "café/Thumbs.db")
+    touch(tmp_path, "__MACOSX/café/b.png", "café/._b.png", ".ipynb_checkpoints/c.png")
+    (tmp_path / "café" / "loop").symlink_to(tmp_path)
+    assert read(tmp_path).labels == ["café", "thé vert"]
+    assert "Skipped 5" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("train", "test"), [("train", "test"), ("Training", "Testing"), ("seg_train", "seg_test")]
+)
+def test_split_folders_are_never_classes(tmp_path, train, test):
+    touch(tmp_path, f"{train}/cat/1.png", f"{train}/dog/1.png", f"{test}/dog/2.png")
+    assert read(tmp_path).labels == ["cat", "dog"]
+    assert read_for_model(tmp_path, SCHEMA, labelled=True).labels == ["dog"]
+
+
+def test_a_train_among_vehicles_is_a_class(tmp_path):
+    touch(tmp_path, "bus/1.png", "train/1.png")
+    assert read(tmp_path).labels == ["bus", "train"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "path,label\nimg/1.png,cat\nimg/2.png,dog\n",
+        "Species;File\ncat;img\\1.png\ndog;img\\2.png\n",
+        "img/1.png,cat\nimg/2.png,dog\n",
+        "path,site,label\nimg/1.png,a,cat\nimg/2.png,b,dog\n",
+    ],
+)
+def test_a_list_names_files_relative_to_itself(tmp_path, content):
+    (tmp_path / "list.csv").write_text(content)
+    dataset = read(tmp_path / "list.csv")
+    assert dataset.inputs == [tmp_path / "img/1.png", tmp_path / "img/2.png"]
+    assert dataset.labels == ["cat", "dog"]
+
+
+def test_medmnist_keeps_its_test_part_out_of_training(tmp_path):
+    parts = {"train": [[0], [0], [0]], "val": [[1], [1], [1]], "test": [[2], [2], [2]]}
+    arrays = {f"{part}_labels": labels for part, labels in parts.items()}
+    np.savez(tmp_path / "d.npz", **arrays, **{f"{part}_images": PIXELS for part in parts})
+    assert read(tmp_path / "d.npz").labels == list("000111")
+    assert read_for_model(tmp_path / "d.npz", SCHEMA, labelled=True).labels == list("222")
+
+
+@pytest.mark.parametrize(
+    "images", [PIXELS, PIXELS[..., None], PIXELS[:, None], PIXELS / 255, PIXELS.astype(int)]
+)
+def test_layouts_of_an_archive_agree(tmp_path, images):
+    np.savez(tmp_path / "d.npz", images=images, labels=[1.0, 2.0, np.nan])
+    dataset = read(tmp_path / "d.npz")
+    assert (SCHEMA.encode(dataset.inputs[2]).tensor[..., 0] == PIXELS[2]).all()
+    assert dataset.labels == ["1", "2", None]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"pictures": PIXELS}, "holds 'pictures'"),
+        ({"images": PIXELS, "labels": [1, 2]}, "one label for each of 3"),
+        ({"images": PIXELS - 0.5, "labels": [1, 2, 3]}, "unknown scale"),
+        ({"images": PIXELS[0], "labels": [1, 2, 3]}, "shape"),
+        ({"images": PIXELS, "labels": np.array([1, "a", None], object)}, "pickled"),
+    ],
+)
+def test_bad_archives(tmp_path, arrays, message):
+    np.savez(tmp_path / "d.npz", **arrays)
+    with pytest.raises(DataError, match=message):
+        read(tmp_path / "d.npz")

@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from demur import InputError
+from demur.inputs import ImageSchema, images
+from synthetic import image_bytes
+
+SCHEMA = ImageSchema(size=16)
+_ROWS, _COLUMNS = np.mgrid[0:40, 0:60]
+PICTURE = Image.fromarray(np.dstack([_ROWS * 6, _COLUMNS * 4, _ROWS + _COLUMNS]).astype(np.uint8))
+
+
+def tensor(source):
+    return SCHEMA.encode(source).tensor.astype(int)
+
+
+@pytest.mark.parametrize(
+    ("mode", "format", "options"),
+    [
+        ("RGBA", "PNG", {}),
+        ("P", "PNG", {}),
+        ("CMYK", "JPEG", {}),
+        ("RGB", "JPEG", {"progressive": True}),
+        *(("RGB", format, {}) for format in ("WEBP", "BMP", "TIFF", "GIF")),
+    ],
+)
+def test_encodings_of_one_picture_agree(mode, format, options):
+    encoded = image_bytes(PICTURE.convert(mode), format, **options)
+    assert np.abs(tensor(encoded) - tensor(PICTURE)).mean() < 4
+
+
+def test_paths_bytes_arrays_and_pil_images_agree(tmp_path):
+    PICTURE.save(tmp_path / "a.png")
+    sources = [tmp_path / "a.png", str(tmp_path / "a.png"), image_bytes(PICTURE), np.array(PICTURE)]
+    assert all((tensor(source) == tensor(PICTURE)).all() for source in sources)
+
+
+def test_the_centre_square_is_kept():
+    framed = ImageOps.expand(Image.new("RGB", (60, 40), "red"), (30, 0), "blue")
+    assert (tensor(framed) == [255, 0, 0]).all()
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation_is_applied(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    stored = PICTURE.copy()
+    stored.info["exif"] = exif.tobytes()
+    upright = np.array(ImageOps.exif_transpose(stored))
+    for format in ("PNG", "TIFF"):
+        assert (tensor(image_bytes(PICTURE, format, exif=exif)) == tensor(upright)).all()
+
+
+def test_broken_exif_is_ignored():
+    broken = image_bytes(PICTURE, "JPEG", exif=b"Exif\0\0not a TIFF header")
+    assert (tensor(broken) == tensor(image_bytes(PICTURE, "JPEG"))).all()
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF"])
+def test_16_bits_match_their_8_bit_twin(format):
+    grey = PICTURE.convert("L")
+    deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
+    assert (tensor(image_bytes(deep, format)) == tensor(grey)).all()
+
+
+def test_transparency_is_laid_on_white():
+    assert (tensor(image_bytes(Image.new("RGBA", (9, 9), (255, 0, 0, 0)))) == 255).all()
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (b"", "empty"),
+        (image_bytes(PICTURE, "JPEG")[:-200], "truncated"),
+        (b"\0\0\0\x18ftypheic", "HEIC"),
+        (bytes(128) + b"DICM", "DICOM"),
+        (image_bytes(PICTURE, "PPM"), "formats read"),
+        (image_bytes(PICTURE.convert("F"), "TIFF"), "no known scale"),
+        (np.zeros((4, 4)), "uint8"),
+        ("no-such-file.png", "No such file"),
+        (7, "expected a path"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refusals(source, cause):
+    with pytest.raises(InputError, match=cause):
+        SCHEMA.encode(source)
+
+
+def test_too_many_pixels_are_refused_before_decoding():
+    huge = image_bytes(Image.new("1", (10_000, images.MAX_PIXELS // 10_000 + 1)))
+    with pytest.raises(InputError, match="pixels") as refusal:
+        SCHEMA.encode(huge[:100])
+    assert refusal.value.status == 413

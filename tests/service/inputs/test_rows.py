@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+from demur import InputError
+from demur.inputs import TableSchema
+from demur.inputs.rows import CategoryColumn, NumberColumn
+
+SCHEMA = TableSchema(
+    columns=(
+        NumberColumn(name="Age", has_missing=True, minimum=20, maximum=60),
+        CategoryColumn(name="code", has_missing=False, categories=("NA", "007", "1", "a", "A")),
+    ),
+    target="label",
+    ignored=("id",),
+)
+
+
+def encode(age=39, code="NA"):
+    encoded = SCHEMA.encode({"Age": age, "code": code})
+    return encoded.tensor.tolist(), [(warning.code, warning.field) for warning in encoded.warnings]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"code": "NA", "Age": 39},
+        {" AGE ": "39", "Code": " NA"},
+        {"age": np.int64(39), "code": "na", "id": 4, "label": "anything"},
+    ],
+)
+def test_respellings_of_a_row_agree(row):
+    assert SCHEMA.encode(row).tensor.tolist() == [39, 2]
+
+
+@pytest.mark.parametrize(
+    ("value", "code"), [("007", 3), (7, 3), (1, 4), (1.0, 4), ("1.0", 4), ("a", 5), ("A", 6)]
+)
+def test_categories_keep_their_meaning(value, code):
+    assert encode(code=value) == ([39, code], [])
+
+
+@pytest.mark.parametrize("missing", [None, "", "?", "NA", "n/a"])
+def test_missing_numbers(missing):
+    (age, _), warnings = encode(age=missing)
+    assert np.isnan(age)
+    assert not warnings
+
+
+def test_what_training_never_saw_gets_a_warning():
+    assert encode(code="zz") == ([39, 0], [("unseen_category", "code")])
+    assert encode(code=None) == ([39, 1], [("unseen_missing", "code")])
+    assert encode(age=80) == ([80, 2], [])
+    assert encode(age=81) == ([81, 2], [("out_of_range", "Age")])
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"Agee": 39, "code": "a"}, "unknown column 'Agee'; did you mean 'Age'"),
+        ({"code": "a"}, "lacks 'Age'"),
+        ({"Age": 1, "age": 2, "code": "a"}, "'Age' is given twice"),
+        ({"Age": "nan", "code": "a"}, "features.Age"),
+        ({"Age": "1_000", "code": "a"}, "features.Age"),
+        ({"Age": 1, "code": ["a"]}, "features.code"),
+        ({"Age": 1, "code": float("nan")}, "features.code"),
+        (b"an image", "takes features"),
+    ],
+)
+def test_refusals(row, message):
+    with pytest.raises(InputError, match=message):
+        SCHEMA.encode(row)

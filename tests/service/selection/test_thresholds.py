@@ -1,0 +1,117 @@
+import re
+
+import numpy as np
+import pytest
+from scipy.stats import beta
+
+from demur import Policy, PolicyError
+from demur.selection.bounds import answers_needed, lower_bound, upper_bound
+from demur.selection.rule import Rule
+from demur.selection.scores import Outcomes, Scores
+from demur.selection.thresholds import candidates, resolve
+from synthetic import outcomes
+
+CLASSES = ("a", "b")
+
+
+def test_bounds_match_the_beta_distribution():
+    assert upper_bound(7, 200, 0.01) == pytest.approx(beta.ppf(0.99, 8, 193))
+    assert lower_bound(7, 200, 0.01) == pytest.approx(beta.ppf(0.01, 7, 194))
+    assert (upper_bound(5, 5, 0.01), lower_bound(0, 5, 0.01)) == (1, 0)
+
+
+@pytest.mark.parametrize(("max_error", "needed"), [(0.05, 117), (0.02, 297), (0.01, 597)])
+def test_the_cases_that_a_target_needs(max_error, needed):
+    def perfect(count):
+        return outcomes(np.linspace(0, 0.5, count), np.zeros(count, bool))
+
+    assert answers_needed(max_error, 0.05 / 20) == needed
+    assert resolve(Policy(max_error=max_error), perfect(needed), CLASSES)[1].coverage == 1
+    with pytest.raises(PolicyError, match=f"at least {needed} answered"):
+        resolve(Policy(max_error=max_error), perfect(needed - 1), CLASSES)
+
+
+@pytest.mark.parametrize("percent", [1, 7, 29, 50, 80, 99])
+def test_coverage_is_met_exactly_without_ties(percent):
+    calibration = outcomes(np.linspace(0, 0.9, 100), np.zeros(100, bool))
+    _, point = resolve(Policy(coverage=percent / 100), calibration, CLASSES)
+    assert point.coverage == percent / 100
+
+
+def test_ties_are_answered_together():
+    calibration = outcomes([0.1, 0.2, 0.2, 0.2, 0.3], [False] * 5)
+    rule, point = resolve(Policy(coverage=0.4), calibration, CLASSES)
+    assert (rule.threshold, point.coverage) == (0.2, 0.8)
+
+
+def test_coverage_counts_every_reason():
+    calibration = outcomes(
+        [0.1, 0.2, 0.3, 0.4, np.inf],
+        [False] * 5,
+        predicted=[1, 0, 0, 0, 0],
+        unfamiliar=[False, True, False, False, False],
+    )
+    rule, point = resolve(Policy(coverage=0.2, always_review=["b"]), calibration, CLASSES)
+    assert (rule.threshold, point.coverage) == (0.3, 0.2)
+    rule, point = resolve(Policy(coverage=0.9, always_review=["b"]), calibration, CLASSES)
+    assert (rule.threshold, point.coverage) == (1, 0.4)
+
+
+def test_reasons_come_in_order_and_both_forms_of_the_rule_agree():
+    def scores(predicted, u_score, unfamiliar):
+        valid = not np.isnan(u_score)
+        return Scores(np.array([0.5, 0.5]), predicted, u_score, 0.0, 0.5, unfamiliar, valid)
+
+    cases = {
+        "invalid_score": scores(1, np.nan, True),
+        "always_review": scores(1, 0.9, True),
+        "unfamiliar": scores(0, 0.9, True),
+        "uncertain": scores(0, 0.9, False),
+        None: scores(0, 0.5, False),
+    }
+    rule = Rule(0.5, frozenset({1}))
+    assert [rule.reason_to_abstain(each) for each in cases.values()] == list(cases)
+    collected = Outcomes.collect(list(cases.values()), [0] * 5)
+    assert rule.answers(collected).tolist() == [False, False, False, False, True]
+
+
+def draw(random, count):
+    """Scores are uniform. Class a errs at 0.3 x score; class b, a third of cases, never errs."""
+    score, predicted = random.random(count), (random.random(count) < 1 / 3).astype(int)
+    return outcomes(score, (random.random(count) < 0.3 * score) & (predicted == 0), predicted)
+
+
+@pytest.mark.parametrize(("reviewed", "error_per_threshold"), [((), 0.1), (("b",), 0.15)])
+def test_the_bound_is_broken_no_more_often_than_promised(reviewed, error_per_threshold):
+    """A trial counts as broken if any of the targets is, as an operator may pick any."""
+    random, trials, broken, naive_broken = np.random.default_rng(0), 300, 0, 0
+    for _ in range(trials):
+        calibration = draw(random, 3000)
+        broken += any(
+            error_per_threshold * rule.threshold > target
+            for target in (0.06, 0.075, 0.09)
+            for policy in [Policy(max_error=target, confidence_level=0.9, always_review=reviewed)]
+            for rule, _ in [resolve(policy, calibration, CLASSES)]
+        )
+        points = candidates(calibration, frozenset(map(CLASSES.index, reviewed)))
+        naive = max(point.threshold for point in points if point.error <= 0.075)
+        naive_broken += error_per_threshold * naive > 0.075
+    assert broken <= 0.1 * trials
+    assert naive_broken > 0.1 * trials  # So the trial can tell a bound from an estimate.
+
+
+def test_the_highest_certified_coverage_is_taken():
+    calibration = draw(np.random.default_rng(1), 3000)
+    _, chosen = resolve(Policy(max_error=0.07), calibration, CLASSES)
+    higher = [point for point in candidates(calibration) if point.coverage > chosen.coverage]
+    assert chosen.error_bound <= 0.07 < min(point.error_bound for point in higher)
+
+
+def test_a_refusal_names_a_target_that_is_accepted():
+    calibration = draw(np.random.default_rng(2), 500)
+    with pytest.raises(PolicyError) as refusal:
+        resolve(Policy(max_error=0.001), calibration, CLASSES)
+    lowest = float(re.search(r"lowest that can is ([\d.]+),", str(refusal.value))[1])
+    assert resolve(Policy(max_error=lowest), calibration, CLASSES)[1].error_bound <= lowest
+    with pytest.raises(PolicyError):
+        resolve(Policy(max_error=lowest - 0.0002), calibration, CLASSES)

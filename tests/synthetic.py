@@ -1,0 +1,82 @@
+"""Small data sets that the tests build for themselves."""
+
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from demur.selection.scores import Outcomes
+
+JOBS = {"clerk": 0.0, "nurse": 1.0, "NA": -1.0, "None": -0.5}
+BRANCHES = {"007": 0.5, "010": -0.5, "120": 0.0}
+APPLICANT = {"age": 39, "income": 52000, "job": "clerk", "branch": "007"}
+
+
+def loans(count, seed=0):
+    """Rows with an id, numbers, missing values, awkward categories and a noisy outcome."""
+    random = np.random.default_rng(seed)
+    rows = []
+    for number in range(count):
+        age, income = int(random.integers(18, 80)), round(random.lognormal(10.7, 0.4))
+        job, branch = str(random.choice(list(JOBS))), str(random.choice(list(BRANCHES)))
+        merit = (age - 49) / 12 + 4 * (np.log(income) - 10.7) + JOBS[job] + BRANCHES[branch]
+        outcome = ["defaulted", "late", "repaid"][np.digitize(random.normal(merit, 0.7), [-1.5, 0])]
+        income = None if random.random() < 0.05 else income
+        row = {"age": age, "income": income, "job": job, "branch": branch, "outcome": outcome}
+        rows.append({"id": number + 1, **row})
+    return rows
+
+
+def write_csv(path, rows, **dialect):
+    with Path(path).open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]), **dialect)
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def shape(kind, random, size=24):
+    """A noisy picture of a disc or a cross."""
+    image = Image.fromarray(random.integers(0, 90, (size, size, 3), dtype=np.uint8))
+    left, top = random.integers(1, size // 4, 2).tolist()
+    right, bottom = left + size * 2 // 3, top + size * 2 // 3
+    colour = tuple(random.integers(120, 256, 3).tolist())
+    draw = ImageDraw.Draw(image)
+    if kind == "disc":
+        draw.ellipse((left, top, right, bottom), fill=colour)
+    else:
+        draw.line((left, top, right, bottom), fill=colour, width=2)
+        draw.line((left, bottom, right, top), fill=colour, width=2)
+    return image
+
+
+def write_shapes(folder, each, seed=0):
+    random = np.random.default_rng(seed)
+    for kind in ("cross", "disc"):
+        (folder / kind).mkdir(parents=True)
+        for number in range(each):
+            shape(kind, random).save(folder / kind / f"{number:03}.png")
+    return folder
+
+
+def image_bytes(image, format="PNG", **options):
+    content = io.BytesIO()
+    image.save(content, format, **options)
+    return content.getvalue()
+
+
+def outcomes(u_score, wrong, predicted=None, unfamiliar=None):
+    u_score = np.asarray(u_score, float)
+    count = len(u_score)
+    predicted = np.zeros(count, int) if predicted is None else np.asarray(predicted)
+    return Outcomes(
+        label=np.where(wrong, 1 - predicted, predicted),
+        predicted=predicted,
+        u_score=u_score,
+        confidence=1 - u_score,
+        mc_variance=np.zeros(count),
+        instance_weight=np.zeros(count),
+        unfamiliar=np.zeros(count, bool) if unfamiliar is None else np.asarray(unfamiliar),
+    )

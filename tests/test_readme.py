@@ -1,0 +1,82 @@
+"""Runs the README's commands as written, but on a free port and with this environment."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import timm
+
+from running import ROOT, environment, server_process
+from synthetic import APPLICANT, loans, write_csv, write_shapes
+
+README = (ROOT / "README.md").read_text()
+BLOCKS = re.findall(r"```sh\n(.*?)```", README.partition("\n## Results")[0], re.DOTALL)
+COMMANDS = [line.partition(" # ")[0].strip() for block in BLOCKS for line in block.splitlines()]
+
+pytestmark = pytest.mark.skipif(not shutil.which("curl"), reason="the README's commands need curl")
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    for name in ("Makefile", "pyproject.toml", "constraints.txt", "models"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    (tmp_path / ".venv").mkdir()
+    (tmp_path / ".venv" / "bin").symlink_to(Path(sys.executable).parent)
+    for stamp in ("serving", "everything"):
+        (tmp_path / ".venv" / f"{stamp}.stamp").touch()
+    return tmp_path
+
+
+def shell(command, checkout):
+    result = subprocess.run(
+        ["sh", "-c", command], cwd=checkout, capture_output=True, text=True, env=environment()
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def follow(commands, checkout):
+    """Run commands up to the one that serves, then return the replies to the rest."""
+    start = next(i for i, c in enumerate(commands) if c == "make run" or "demur serve" in c)
+    for command in commands[:start]:
+        shell(command, checkout)
+    # Under `make test`, its arguments would reach the inner make.
+    with server_process("sh", "-c", commands[start], cwd=checkout, MAKEFLAGS="", ARGS="") as client:
+        address = f"127.0.0.1:{client.base_url.port}"
+        calls = [command.replace("localhost:8000", address) for command in commands[start + 1 :]]
+        return [json.loads(shell(call, checkout)) for call in calls]
+
+
+TOUR, OWN_DATA = (
+    COMMANDS[: COMMANDS.index("make install")],
+    COMMANDS[COMMANDS.index("make install") :],
+)
+[PHOTOS] = [command for command in OWN_DATA if "photos/" in command]
+
+
+def test_an_answer_an_abstention_and_a_change_of_coverage(checkout):
+    answer, abstention, policy, second_try = follow(TOUR, checkout)
+    assert answer["prediction"] == "sneaker"
+    assert (abstention["prediction"], abstention["reason"]) == (None, "uncertain")
+    assert policy["policy"] == {"coverage": 0.95}
+    assert second_try["prediction"] == "shirt"
+
+
+def test_a_table_of_ones_own(checkout):
+    rows = [{name: row[name] for name in (*APPLICANT, "outcome")} for row in loans(200)]
+    write_csv(checkout / "loans.csv", rows)
+    [decision] = follow([command for command in OWN_DATA if command != PHOTOS], checkout)
+    assert {each["label"] for each in decision["candidates"]} == {"defaulted", "late", "repaid"}
+
+
+def test_photos_of_ones_own(checkout):
+    try:
+        timm.create_model("resnet18", pretrained=True)
+    except Exception as error:
+        pytest.skip(f"ResNet-18's weights cannot be downloaded: {error}")
+    write_shapes(checkout / "photos", each=40)
+    assert "accuracy is 100.00%" in shell(PHOTOS, checkout)

@@ -1,0 +1,39 @@
+import pytest
+
+from demur import DataError
+from demur.datasets import read_for_training
+from demur_training.data.columns import infer_schema, narrow_schema
+from synthetic import loans, write_csv
+
+
+def infer(folder, rows, drop=(), keep=()):
+    dataset = read_for_training(write_csv(folder / "t.csv", rows), "outcome", has_header=True)
+    return infer_schema(dataset, drop=drop, keep=keep, has_header=True), dataset
+
+
+def test_types_are_inferred_and_useless_columns_left_out(tmp_path):
+    rows = [row | {"name": f"n{row['id']}", "country": "NZ"} for row in loans(200)]
+    schema, _ = infer(tmp_path, rows)
+    age, income, job, branch = schema.columns
+    assert (age.type, age.has_missing, income.has_missing) == ("number", False, True)
+    assert set(job.categories) == {"clerk", "nurse", "NA", "None"}
+    assert set(branch.categories) == {"007", "010", "120"}
+    assert schema.ignored == ("id", "name", "country")
+    schema, _ = infer(tmp_path, rows, drop=["AGE"], keep=["id"])
+    assert schema.ignored == ("age", "name", "country")
+
+
+def test_text_among_numbers_is_refused_by_row(tmp_path):
+    rows = loans(200)
+    rows[16]["age"] = "39 years"
+    with pytest.raises(DataError, match="'age' holds numbers, but row 17 has '39 years'"):
+        infer(tmp_path, rows)
+
+
+def test_a_narrowed_schema_meets_other_rows_as_new(tmp_path):
+    rows = loans(200)
+    rows[0] |= {"age": 900, "job": "pilot"}
+    schema, dataset = infer(tmp_path, rows)
+    assert not schema.encode(rows[0]).warnings
+    warnings = narrow_schema(schema, dataset, range(1, 200)).encode(rows[0]).warnings
+    assert [warning.code for warning in warnings] == ["out_of_range", "unseen_category"]

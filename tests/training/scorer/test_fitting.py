@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import torch
+from scipy.special import expit
+
+from demur_training.scorer.blend import Blend
+from demur_training.scorer.clusters import cluster_by_class
+from demur_training.scorer.head import fit_head
+from demur_training.scorer.prototypes import Prototypes
+
+
+def held_out(count, true_weights, seed=0):
+    random = np.random.default_rng(seed)
+    signals = random.normal([-2, 0, 0], [2, 1, 1], (count, 3))
+    return signals, random.random(count) < expit(signals @ true_weights)
+
+
+def test_the_head_takes_up_a_signal_that_helps():
+    head = fit_head(*held_out(5000, [1, 0, 1.5]))
+    assert head.weights == pytest.approx([1, 0, 1.5], abs=0.2)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_head_keeps_the_softmax_order_when_nothing_helps(seed):
+    head = fit_head(*held_out(150, [1, 0, 0], seed))
+    assert head.weights[0] > 0
+    assert not head.weights[1:].any()
+
+
+def test_the_head_survives_having_no_errors():
+    signals, _ = held_out(50, [1, 0, 0])
+    head = fit_head(signals, np.zeros(50, bool))
+    assert head.weights[0] > 0
+    assert np.isfinite(head(signals)).all()
+
+
+def test_the_blend_recovers_the_true_factors():
+    torch.manual_seed(0)
+    logits, distances = 3 * torch.randn(20_000, 4), torch.randn(20_000, 4)
+    labels = torch.distributions.Categorical(logits=0.5 * logits - 2 * distances).sample()
+    blend = Blend.fit(logits, distances, labels)
+    assert (blend.sharpness, blend.pull) == pytest.approx((0.5, 2), rel=0.05)
+
+
+def test_clusters_are_bounded_and_none_is_a_raw_row():
+    torch.manual_seed(0)
+    points = torch.randn(300, 30).pow(3).repeat(2, 1)
+    labels = torch.tensor([0] * 200 + [1] * 99 + [2]).repeat(2)
+    by_class = cluster_by_class(points, labels, classes=4, budget=80, seed=0)
+    assert [len(centres) > 0 for centres in by_class] == [True] * 4
+    assert len(torch.cat(by_class)) <= 80 + 2
+    assert torch.cdist(torch.cat(by_class), points).min() > 0.1
+
+
+def test_each_class_is_nearest_to_its_own_points():
+    torch.manual_seed(0)
+    labels = torch.tensor([0] * 200 + [1] * 10 + [2] * 50)
+    points = 10 * torch.eye(3)[labels] + torch.randn(len(labels), 3)
+    assert Prototypes(points, labels, 3, seed=0)(10 * torch.eye(3)).argmin(1).tolist() == [0, 1, 2]

@@ -1,0 +1,64 @@
+import json
+
+import numpy as np
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+import demur_training
+from demur import DemurError, Predictor
+from synthetic import shape, write_shapes
+
+
+@pytest.fixture(scope="module")
+def shapes(tmp_path_factory):
+    folder = write_shapes(tmp_path_factory.mktemp("shapes"), each=100)
+    (folder / "disc" / "broken.png").write_bytes(b"not a picture")
+    return folder
+
+
+def local_backbone(folder, name):
+    """One of timm's tiny architectures with seeded weights, so that no download is needed."""
+    torch.manual_seed(0)
+    model = timm.create_model(name)
+    save_file(model.state_dict(), folder / "model.safetensors")
+    config = {"architecture": name, "pretrained_cfg": model.pretrained_cfg}
+    (folder / "config.json").write_text(json.dumps(config))
+    return f"local-dir:{folder}"
+
+
+def accuracy(bundle):
+    random, kinds = np.random.default_rng(7), ["cross", "disc"] * 30
+    decisions = Predictor(bundle).predict([shape(kind, random) for kind in kinds])
+    assert max(decision.mc_variance for decision in decisions) > 0
+    return np.mean([d.candidates[0].label == k for d, k in zip(decisions, kinds, strict=True)])
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_small_cnn(shapes, tmp_path, caplog, device):
+    options = {"backbone": "small-cnn", "epochs": 15, "device": device, "examples": True}
+    out = demur_training.train(shapes, tmp_path / "out", **options)
+    assert accuracy(out) > 0.9
+    assert "broken.png: image: not a readable image" in caplog.text
+    assert (out / "report.html").read_text().count("data:image/jpeg") == 16
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "size"),
+    [
+        ("test_resnet", {}, 112),
+        ("test_vit", {"epochs": 10}, 160),
+        ("test_resnet", {"fine_tune": True, "image_size": 48}, 48),
+    ],
+)
+def test_timm_backbones(shapes, tmp_path, name, options, size):
+    backbone = local_backbone(tmp_path, name)
+    out = demur_training.train(shapes, tmp_path / "out", backbone=backbone, **options)
+    assert Predictor(out).bundle.manifest.input.size == size
+    assert accuracy(out) > 0.8
+
+
+def test_an_unknown_backbone_is_refused(shapes, tmp_path):
+    with pytest.raises(DemurError, match="did you mean 'resnet18'"):
+        demur_training.train(shapes, tmp_path / "out", backbone="resnet-18")

@@ -1,0 +1,157 @@
+import json
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+import demur_training
+from demur import BundleError, DemurError, Predictor
+from demur.bundle import read_bundle
+from demur.runtime.model import Model
+from demur.selection.quality import auarc
+from demur_training.export import check_parity
+from running import DEMUR, ROOT, demur, wait_until
+from synthetic import loans, write_csv
+
+FRESH = loans(1000, seed=2)
+
+
+def encoded(predictor, rows):
+    return torch.from_numpy(np.stack([predictor.try_encode(row).tensor for row in rows]))
+
+
+def test_the_public_names():
+    assert demur_training.__all__ == ["train"]
+
+
+def test_the_model_learns_and_its_u_score_ranks_its_errors(trained):
+    decisions = Predictor(trained[0]).predict(FRESH, details=True)
+    best = np.array([decision.candidates[0].label for decision in decisions])
+    wrong = best != [row["outcome"] for row in FRESH]
+    u_score = np.array([decision.u_score for decision in decisions])
+    softmax = np.array([-decision.confidence for decision in decisions])
+    assert wrong.mean() < 0.22
+    assert auarc(u_score, wrong) > max(0.92, auarc(softmax, wrong) - 0.001)
+    assert u_score.mean() == pytest.approx(wrong.mean(), abs=0.04)
+    assert len({decision.instance_weight for decision in decisions}) > 900
+
+
+def test_mc_variance_equals_torch_dropout_with_the_same_masks(trained):
+    folder, classifier, _ = trained
+    predictor = Predictor(folder, device="cpu")
+    with torch.no_grad():
+        activations = classifier.network(encoded(predictor, FRESH[:64]))
+        distances = classifier.prototypes(activations.features)
+        passes = [
+            classifier.blend(classifier.network.last(activations.hidden * mask), distances)
+            for mask in classifier.masks
+        ]
+    expected = torch.stack(passes).softmax(dim=2).var(dim=0, correction=0).sum(dim=1)
+    served = [decision.mc_variance for decision in predictor.predict(FRESH[:64])]
+    assert len(passes) == 10
+    assert min(served) > 0
+    assert max(served) > 1e-4
+    assert served == pytest.approx(expected.tolist(), abs=1e-5)
+
+
+def test_the_graphs_hold_no_dropout_node_and_no_path(trained):
+    for name in ("classifier.onnx", "u_scorer.onnx"):
+        assert "Dropout" not in {node.op_type for node in onnx.load(trained[0] / name).graph.node}
+        assert str(ROOT).encode() not in (trained[0] / name).read_bytes()
+
+
+def test_the_export_check_notices_a_difference(trained, monkeypatch):
+    folder, classifier, scorer = trained
+    bundle, inputs = read_bundle(folder), encoded(Predictor(folder), FRESH[:64])
+    model = Model(bundle.classifier, bundle.u_scorer, "cpu")
+    check_parity(model, classifier, scorer, inputs)
+    monkeypatch.setattr(classifier, "masks", torch.ones_like(classifier.masks))
+    with pytest.raises(BundleError, match="differs from torch"):
+        check_parity(model, classifier, scorer, inputs)
+
+
+def test_calibration_is_what_serving_gives_on_rows_never_trained_on(trained):
+    predictor = Predictor(trained[0], device="cpu")
+    unseen = [
+        r for r in loans(1500, 1) if predictor.try_encode(r).digest not in predictor.bundle.seen
+    ]
+    served = {round(decision.u_score, 4) for decision in predictor.predict(unseen)}
+    assert len(predictor.bundle.calibration) == pytest.approx(225, abs=5)
+    assert {round(u, 4) for u in predictor.bundle.calibration.u_score.tolist()} == served
+
+
+def test_a_killed_run_resumes_and_gives_the_same_model(trained, loans_csv, tmp_path):
+    out = tmp_path / "bundle"
+    arguments = [
+        "train",
+        str(loans_csv),
+        "--target",
+        "outcome",
+        "--epochs",
+        "12",
+        "--out",
+        str(out),
+    ]
+    with subprocess.Popen([*DEMUR, *arguments], stderr=subprocess.DEVNULL) as process:
+        wait_until(lambda: process.poll() is not None or list(tmp_path.glob(".*/*/Fit 2*.pt")))
+        process.kill()
+    assert not out.exists()
+
+    result = demur(*arguments)
+    assert "Resuming" in result.stderr
+    assert "Leaving out the column 'id'" in result.stderr
+    assert read_bundle(out).version == read_bundle(trained[0]).version
+    assert list(tmp_path.iterdir()) == [out]
+    assert "target coverage" in result.stdout
+    assert result.stdout.endswith(f"demur serve {out}\n")
+
+
+@pytest.mark.parametrize("columns", [("age",), ("job", "branch", "decade")])
+def test_tables_of_one_kind_of_column_train(tmp_path, columns):
+    rows = [row | {"decade": f"{row['age'] // 10}0s"} for row in loans(300)]
+    data = write_csv(
+        tmp_path / "t.csv", [{c: row[c] for c in (*columns, "outcome")} for row in rows]
+    )
+    out = demur_training.train(data, tmp_path / "out", target="outcome", epochs=2, method="erm")
+    decisions = Predictor(out).predict([{c: row[c] for c in columns} for row in rows], details=True)
+    assert all(0 < decision.u_score < 1 for decision in decisions)
+    assert {decision.instance_weight for decision in decisions} == {0.5}
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        ({"outcome": "late"}, {}, "one class"),
+        ({}, {"target": "income"}, "continuous"),
+        ({}, {"drop": ["agee"]}, "did you mean 'age'"),
+        ({}, {"method": "revr"}, "did you mean 'revar'"),
+        ({}, {"epochs": 0}, "epochs"),
+        ({}, {"backbone": "resnet18"}, "for images"),
+        ({}, {"device": "tpu"}, "auto, cpu or cuda"),
+    ],
+)
+def test_refusals(tmp_path, change, options, message):
+    data = write_csv(tmp_path / "t.csv", [row | change for row in loans(200)])
+    with pytest.raises(DemurError, match=message):
+        demur_training.train(data, tmp_path / "out", **{"target": "outcome"} | options)
+    assert list(tmp_path.iterdir()) == [data]
+
+
+def test_calibrate_uses_only_fresh_distinct_rows(trained, tmp_path):
+    old = read_bundle(trained[0])
+    predictor = Predictor(trained[0])
+    seen = [r for r in loans(200, seed=1) if predictor.try_encode(r).digest in old.seen]
+    digests = {predictor.try_encode(row).digest for row in FRESH} - set(old.seen.tolist())
+    data = write_csv(tmp_path / "fresh.csv", FRESH + FRESH[:50] + seen)
+
+    result = demur("calibrate", trained[0], data, "--out", tmp_path / "new")
+    new = read_bundle(tmp_path / "new")
+    assert "repeat another" in result.stderr
+    assert "was trained on" in result.stderr
+    assert len(new.calibration) == len(digests)
+    assert (new.classifier, new.u_scorer) == (old.classifier, old.u_scorer)
+    assert new.version != old.version
+    manifest = json.loads((tmp_path / "new" / "manifest.json").read_text())
+    assert manifest["data"]["calibration"]["name"] == "fresh.csv"
