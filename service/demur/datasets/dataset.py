@@ -29,6 +29,12 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def name(self) -> str:
+        """A name for manifests and reports, which gives away no more of the path than it needs."""
+        path = self.path.resolve()
+        return f"{path.parent.name}/{path.name}" if path.is_dir() else path.name
+
     def locate(self, row: int) -> str:
         """Say where an input is, for a message."""
         return f"row {self.ids[row]}" if self.ids[row].isdigit() else self.ids[row]

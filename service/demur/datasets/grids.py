@@ -70,7 +70,9 @@ def _decode(path: Path) -> str:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16")
     if b"\0" in data:
-        raise DataError(f"{path} is not text; a table is a CSV, TSV, Parquet or xlsx file")
+        raise DataError(
+            f"{path} is not text (it holds NUL bytes); a table is a CSV, TSV, Parquet or xlsx file"
+        )
     try:
         return data.decode("utf-8-sig").rstrip("\x1a")
     except UnicodeDecodeError:

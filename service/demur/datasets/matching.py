@@ -31,9 +31,9 @@ def class_indices(labels: Sequence[str], classes: Sequence[str]) -> list[int]:
 def _match(label: str, classes: Sequence[str]) -> int:
     if label in classes:
         return classes.index(label)
-    respelt = [i for i, name in enumerate(classes) if _loosen(name) == _loosen(label)]
+    respelt = [i for i, name in enumerate(classes) if loosen_label(name) == loosen_label(label)]
     return respelt[0] if len(respelt) == 1 else -1
 
 
-def _loosen(label: str) -> str:
+def loosen_label(label: str) -> str:
     return label.casefold().removesuffix(".")

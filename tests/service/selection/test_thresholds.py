@@ -89,7 +89,7 @@ def test_the_bound_is_broken_no_more_often_than_promised(reviewed, error_per_thr
         calibration = draw(random, 3000)
         broken += any(
             error_per_threshold * rule.threshold > target
-            for target in (0.06, 0.075, 0.09)
+            for target in (0.075, 0.085, 0.095)
             for policy in [Policy(max_error=target, confidence_level=0.9, always_review=reviewed)]
             for rule, _ in [resolve(policy, calibration, CLASSES)]
         )

@@ -87,14 +87,20 @@ def _holds_numbers(name: str, cells: list[str]) -> bool:
     if not numbers or any(map(_PADDED_CODE.fullmatch, numbers)):
         return False
     text = [(row, cell) for row, cell in enumerate(cells, start=1) if cell not in values]
-    # Reading such a column as categories would throw away its order, and in silence.
-    if text and len(numbers) > 10 and len(text) < 0.1 * sum(cell in numbers for cell in cells):
-        row, cell = text[0]
+    if not text:
+        return True
+    # As categories the numbers lose their order, which must not happen in silence.
+    share = len(text) / sum(cell in numbers for cell in cells)
+    row, cell = text[0]
+    mixture = f"the column {name!r} holds numbers, but row {row} has {cell[:40]!r}"
+    if share < 0.1 and len(numbers) > 10:
         raise DataError(
-            f"the column {name!r} holds numbers, but row {row} has {cell[:40]!r} ({len(text):,} "
-            "such cells); correct them or leave them empty, or --drop the column"
+            f"{mixture} ({len(text):,} such cells); correct them or leave them empty, or --drop "
+            "the column"
         )
-    return not text
+    if share < 1:
+        logger.warning("Reading categories: %s", mixture)
+    return False
 
 
 def _numbers(name: str, cells: list[str]) -> NumberColumn:

@@ -48,7 +48,7 @@ class Examples:
 def summarise(dataset: Dataset, digests: NDArray[np.uint64], labels: Indices) -> DataSummary:
     """Describe, for the manifest, the part of a data set that has these digests and labels."""
     fingerprint = sha256(digests.tobytes() + labels.tobytes())
-    return DataSummary(name=dataset.path.resolve().name, rows=len(labels), fingerprint=fingerprint)
+    return DataSummary(name=dataset.name, rows=len(labels), fingerprint=fingerprint)
 
 
 def encode_examples(dataset: Dataset, schema: ImageSchema | TableSchema, scratch: Path) -> Examples:

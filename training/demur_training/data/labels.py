@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from demur.datasets import Dataset
+from demur.datasets.matching import loosen_label
 from demur.errors import DataError, listing
 from demur.inputs.cells import is_number
 
@@ -28,6 +29,9 @@ def find_classes(labels: Sequence[str], dataset: Dataset) -> tuple[str, ...]:
         )
     if len(counts) > max(20, len(labels) / 2):
         raise DataError(f"{target} has {len(counts):,} classes for only {len(labels):,} examples")
+    spellings = Counter(map(loosen_label, counts))
+    if alike := sorted(label for label in counts if spellings[loosen_label(label)] > 1):
+        logger.warning("These are separate classes, though spelt alike: %s", listing(alike))
     if rare := [label for label, count in counts.items() if count < _FEW_EXAMPLES]:
         logger.warning(
             "Classes with under %d examples will be learned and checked poorly: %s",

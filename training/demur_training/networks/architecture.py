@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 import torch
@@ -49,8 +49,8 @@ class View:
 class Familiarity:
     """How to tell inputs that are unlike the training data."""
 
-    views: tuple[View, ...] = (View(),)
-    share: float = 0.98  # Of held-out examples, the share that counts as familiar.
+    views: tuple[View, ...]
+    share: float  # Of held-out examples, the share that counts as familiar.
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ class Plan:
     inputs: Tensor
     build: Callable[[Indices], Network]  # A new network, given its training rows.
     recipe: Recipe
+    familiarity: Familiarity
     fixed_trunk: nn.Module | None = None
-    familiarity: Familiarity = field(default_factory=Familiarity)
 
 
 class Architecture(Protocol):

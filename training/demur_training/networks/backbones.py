@@ -14,9 +14,9 @@ from demur.inputs import ImageSchema
 from demur.progress import track
 from demur.selection.scores import Indices
 from demur_training.data.examples import Examples
-from demur_training.networks.architecture import Familiarity, Plan, Recipe, View
+from demur_training.networks.architecture import Plan, Recipe
 from demur_training.networks.network import LastLayer, Network
-from demur_training.networks.pixels import Normalise, RandomShift, survey
+from demur_training.networks.pixels import Normalise, RandomShift, image_familiarity, survey
 from demur_training.workspace import Workspace
 
 DEFAULT_BACKBONE = "resnet18"
@@ -40,9 +40,8 @@ _FINE_TUNE_RECIPE = Recipe(
 
 class _Pretrained:
     def __init__(self, name: str, dataset: Dataset, image_size: int | None) -> None:
-        self.backbone = _load(name)
-        config = self.backbone.pretrained_cfg
-        self.normalise = Normalise(config["mean"], config["std"])
+        backbone = _load(name)
+        config = backbone.pretrained_cfg
         if config.get("fixed_input_size"):
             size = config["input_size"][-1]
             if image_size not in (None, size):
@@ -50,53 +49,45 @@ class _Pretrained:
         else:
             size = image_size or min(max(2 * survey(dataset).side, 112), 224)
         self.schema = ImageSchema(size=size)
+        blank = torch.zeros(1, 3, size, size)
         try:
             with torch.no_grad():
-                self.pooled_features = self.backbone(torch.zeros(1, 3, size, size)).shape[1]
+                pooled = backbone(blank).shape[1]
         except (RuntimeError, AssertionError) as error:
             raise SettingsError(f"{name} does not run on {size} pixels: {error}") from error
+        stages = _ThreeStages(backbone, blank)
+        self.extractor = nn.Sequential(Normalise(config["mean"], config["std"]), stages)
+        self.width = stages(blank).shape[1]
+        self.familiarity = image_familiarity(stages.early_features, pooled)
 
 
 class Frozen(_Pretrained):
     def plan(
         self, examples: Examples, pool: Indices, workspace: Workspace, device: torch.device
     ) -> Plan:
-        stages = _ThreeStages(self.backbone, self.schema.size)
-        extractor = nn.Sequential(self.normalise, stages)
-        raw = _extract(extractor, torch.from_numpy(examples.tensors), workspace, device)
+        raw = _extract(self.extractor, torch.from_numpy(examples.tensors), workspace, device)
         scale = _RootScale(raw[pool])
-        width = raw.shape[1]
 
         def build(_: Indices) -> Network:
-            body = nn.Sequential(nn.Dropout(0.5), nn.Linear(width, _WIDTH), nn.GELU())
+            body = nn.Sequential(nn.Dropout(0.5), nn.Linear(self.width, _WIDTH), nn.GELU())
             last = LastLayer(_WIDTH, len(examples.classes), dropout=0.5)
-            return Network(nn.Identity(), body, last, width)
+            return Network(nn.Identity(), body, last, self.width)
 
-        # The pooled output notices other things; the early stage notices blur, noise and blanks.
-        views = [View(start=-self.pooled_features)]
-        if stages.early_features:
-            views.append(View(stop=stages.early_features, importance=0.4))
-        trunk = nn.Sequential(extractor, scale)
-        return Plan(scale(raw), build, _FROZEN_RECIPE, trunk, Familiarity(tuple(views)))
+        trunk = nn.Sequential(self.extractor, scale)
+        return Plan(scale(raw), build, _FROZEN_RECIPE, self.familiarity, trunk)
 
 
 class FineTuned(_Pretrained):
     def plan(
         self, examples: Examples, pool: Indices, workspace: Workspace, device: torch.device
     ) -> Plan:
-        width = self.pooled_features
-
         def build(_: Indices) -> Network:
-            trunk = nn.Sequential(
-                RandomShift(),
-                self.normalise,
-                copy.deepcopy(self.backbone),
-                nn.BatchNorm1d(width, affine=False),
-            )
-            last = LastLayer(width, len(examples.classes), dropout=0.3)
-            return Network(trunk, nn.Identity(), last, width)
+            standardise = nn.BatchNorm1d(self.width, affine=False)
+            trunk = nn.Sequential(RandomShift(), copy.deepcopy(self.extractor), standardise)
+            last = LastLayer(self.width, len(examples.classes), dropout=0.3)
+            return Network(trunk, nn.Identity(), last, self.width)
 
-        return Plan(torch.from_numpy(examples.tensors), build, _FINE_TUNE_RECIPE)
+        return Plan(torch.from_numpy(examples.tensors), build, _FINE_TUNE_RECIPE, self.familiarity)
 
 
 class _ThreeStages(nn.Module):
@@ -105,13 +96,12 @@ class _ThreeStages(nn.Module):
     The later of the two is pooled by quadrant, which keeps some of the layout.
     """
 
-    def __init__(self, backbone: Any, size: int) -> None:
+    def __init__(self, backbone: Any, blank: Tensor) -> None:
         super().__init__()
         self.backbone = backbone
         self.early_features = 0
         # Not every timm model hands out three stages; those give their pooled output alone.
         with suppress(AttributeError, AssertionError, ValueError), torch.no_grad():
-            blank = torch.zeros(1, 3, size, size)
             _, (early, _, _) = backbone.forward_intermediates(blank, indices=3)
             self.early_features = early.shape[1]
 

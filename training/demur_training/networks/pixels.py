@@ -1,4 +1,4 @@
-"""What all image networks share: the size of the data, scaling, and augmentation."""
+"""What all image networks share: the size of the data, scaling, augmentation and novelty."""
 
 import statistics
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from demur.datasets import Dataset
 from demur.errors import InputError
 from demur.inputs.images import decode
+from demur_training.networks.architecture import Familiarity, View
 
 _SAMPLE = 100
 
@@ -31,6 +32,15 @@ def survey(dataset: Dataset) -> Survey:
             sides.append(min(image.size))
             grey = grey and (image.mode == "L" or not np.ptp(np.asarray(image), axis=2).any())
     return Survey(round(statistics.median(sides or [0])), grey)
+
+
+def image_familiarity(early: int, late: int) -> Familiarity:
+    """For features that begin with `early` ones of a shallow layer and end with `late` deep ones.
+
+    The deep ones notice other things. The shallow ones notice blur, noise and blank frames.
+    """
+    deep, shallow = View(start=-late), View(stop=early, importance=0.4)
+    return Familiarity(views=(deep, shallow) if early else (deep,), share=0.98)
 
 
 class Normalise(nn.Module):

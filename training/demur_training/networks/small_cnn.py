@@ -1,7 +1,7 @@
 """A small convolutional network, trained from scratch."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from demur.datasets import Dataset
 from demur.inputs import ImageSchema
@@ -9,12 +9,13 @@ from demur.selection.scores import Indices
 from demur_training.data.examples import Examples
 from demur_training.networks.architecture import Plan, Recipe
 from demur_training.networks.network import LastLayer, Network
-from demur_training.networks.pixels import Normalise, RandomShift, survey
+from demur_training.networks.pixels import Normalise, RandomShift, image_familiarity, survey
 from demur_training.workspace import Workspace
 
 SMALL_CNN = "small-cnn"
 
-_FEATURES = 96
+_EARLY = 24
+_LATE = 80
 _RECIPE = Recipe(
     learning_rate=4e-3, weight_decay=0.05, batch_size=64, steps=3000, min_epochs=15, max_epochs=60
 )
@@ -30,27 +31,38 @@ class SmallCnn:
         self, examples: Examples, pool: Indices, workspace: Workspace, device: torch.device
     ) -> Plan:
         def build(_: Indices) -> Network:
-            last = LastLayer(_FEATURES, len(examples.classes), dropout=0.3)
-            return Network(_trunk(self.schema), nn.ReLU(), last, _FEATURES)
+            last = LastLayer(_EARLY + _LATE, len(examples.classes), dropout=0.3)
+            return Network(_Trunk(self.schema), nn.ReLU(), last, _EARLY + _LATE)
 
-        return Plan(torch.from_numpy(examples.tensors), build, _RECIPE)
+        pixels = torch.from_numpy(examples.tensors)
+        return Plan(pixels, build, _RECIPE, image_familiarity(_EARLY, _LATE))
 
 
-def _trunk(schema: ImageSchema) -> nn.Module:
-    """Convolve and halve until at most 4 x 4 places are left."""
-    layers = [RandomShift(), Normalise([0.5], [0.25]), *_convolution(schema.channels, 24)]
-    layers.append(nn.MaxPool2d(2))
-    channels, side = 24, schema.size // 2
-    while side > 4:
-        wider = min(channels + 24, 64)
-        layers += [*_convolution(channels, wider), *_convolution(wider, wider), nn.MaxPool2d(2)]
-        channels, side = wider, side // 2
-    return nn.Sequential(
-        *layers,
-        nn.Flatten(),
-        nn.Linear(channels * side * side, _FEATURES, bias=False),
-        nn.BatchNorm1d(_FEATURES, affine=False),
-    )
+class _Trunk(nn.Module):
+    """Convolve and halve until at most 4 x 4 places are left. Early features come first."""
+
+    def __init__(self, schema: ImageSchema) -> None:
+        super().__init__()
+        self.stem = nn.Sequential(
+            RandomShift(),
+            Normalise([0.5], [0.25]),
+            *_convolution(schema.channels, _EARLY),
+            nn.MaxPool2d(2),
+        )
+        self.rest = nn.Sequential()
+        channels, side = _EARLY, schema.size // 2
+        while side > 4:
+            wider = min(channels + 24, 64)
+            self.rest.extend([*_convolution(channels, wider), *_convolution(wider, wider)])
+            self.rest.append(nn.MaxPool2d(2))
+            channels, side = wider, side // 2
+        self.rest.extend([nn.Flatten(), nn.Linear(channels * side * side, _LATE, bias=False)])
+        self.standardise = nn.BatchNorm1d(_EARLY + _LATE, affine=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        early = self.stem(pixels)
+        features: Tensor = self.standardise(torch.cat([early.mean((2, 3)), self.rest(early)], 1))
+        return features
 
 
 def _convolution(inputs: int, outputs: int) -> list[nn.Module]:

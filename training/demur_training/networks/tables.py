@@ -8,7 +8,7 @@ from demur.inputs import TableSchema
 from demur.selection.scores import Indices
 from demur_training.data.columns import infer_schema
 from demur_training.data.examples import Examples
-from demur_training.networks.architecture import Familiarity, Plan, Recipe
+from demur_training.networks.architecture import Familiarity, Plan, Recipe, View
 from demur_training.networks.embeddings import ColumnEmbedding, RowEncoder
 from demur_training.networks.network import LastLayer, Network
 from demur_training.options import Options
@@ -18,7 +18,7 @@ _MEMBERS = 4
 _WIDTH = 256
 _DEPTH = 3
 # Lenient: the range check catches wild values, and rare rows are often easy ones.
-_FAMILIARITY = Familiarity(share=0.998)
+_FAMILIARITY = Familiarity(views=(View(),), share=0.998)
 _RECIPE = Recipe(
     learning_rate=1e-2, weight_decay=0.1, batch_size=256, steps=2500, min_epochs=10, max_epochs=100
 )
@@ -44,7 +44,7 @@ class TableEnsemble:
             body = nn.Sequential(embedding, _SharedMlp(embedding.slots, embedding.size))
             return Network(nn.Identity(), body, last, features.shape[1])
 
-        return Plan(features, build, _RECIPE, encoder, _FAMILIARITY)
+        return Plan(features, build, _RECIPE, _FAMILIARITY, encoder)
 
 
 class _SharedMlp(nn.Module):

@@ -19,12 +19,12 @@ SCORE_NAMES = {
     "mc_dropout": "MC dropout",
     "instance_weight": "Raw ReVaR weight",
 }
-# Okabe and Ito's colours, with line styles for print.
+# Colour, line style and width, so that the lines differ in print too.
 _STYLES = {
-    "u_score": ("#0072b2", "-"),
-    "softmax": ("#e69f00", "--"),
-    "mc_dropout": ("#009e73", "-."),
-    "instance_weight": ("#888888", ":"),
+    "u_score": ("#0072b2", "-", 1.5),
+    "softmax": ("#f0b840", "-", 4),  # Wide, because the U-Score often lies on top of it.
+    "mc_dropout": ("#009e73", "-.", 1.5),
+    "instance_weight": ("#888888", ":", 1.5),
 }
 _POINTS = 96
 _TAIL = 0.025
@@ -36,12 +36,14 @@ def risk_coverage_chart(outcomes: Outcomes) -> str:
     answered = np.unique(np.ceil(np.linspace(0.05, 1, _POINTS) * len(outcomes))).astype(np.int64)
     coverage, highest = answered / len(outcomes), 0.0
     for order, (name, score) in enumerate(outcomes.rankings.items()):
-        colour, line = _STYLES[name]
+        colour, line, width = _STYLES[name]
         errors = cumulative_errors(score, outcomes.wrong)[answered - 1]
         low, high = _interval(errors, answered)
         axes.fill_between(coverage, low, high, color=colour, alpha=0.12, linewidth=0)
         label = SCORE_NAMES[name]
-        axes.plot(coverage, errors / answered, line, color=colour, label=label, zorder=9 - order)
+        axes.plot(
+            coverage, errors / answered, line, color=colour, lw=width, label=label, zorder=9 - order
+        )
         highest = max(highest, high[-1], (errors / answered).max())
     axes.set(xlim=(0, 1), ylim=(0, min(1, 1.15 * highest)))
     axes.legend(frameon=False, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
@@ -61,7 +63,7 @@ def reliability_chart(outcomes: Outcomes) -> str:
 
 def _draw_reliability(axes: Axes, probability: Floats, happened: Flags) -> None:
     bins = reliability(probability, happened)
-    colour, _ = _STYLES["u_score"]
+    colour = _STYLES["u_score"][0]
     axes.plot([0, 1], [0, 1], "--", color="#888888", linewidth=1)
     axes.vlines(
         bins.predicted, *_interval(bins.observed * bins.count, bins.count), color=colour, alpha=0.4

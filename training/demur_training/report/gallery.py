@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import PurePath
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def _example(bundle: Bundle, scored: ScoredData, index: int) -> Example:
     row, outcomes, classes = int(scored.rows[index]), scored.outcomes, bundle.manifest.classes
     source = scored.dataset.inputs[row]
     return Example(
-        place=scored.dataset.locate(row),
+        place=PurePath(scored.dataset.locate(row)).name,
         label=label_name(classes, outcomes.label[index]),
         predicted=classes[outcomes.predicted[index]],
         u_score=outcomes.u_score[index],

@@ -31,7 +31,7 @@ def render_report(
     rule = Rule(threshold_for(DEFAULT_COVERAGE, bundle.calibration))
     return environment.get_template("report.html.jinja").render(
         manifest=bundle.manifest,
-        data_name=scored.dataset.path.resolve().name,
+        data_name=scored.dataset.name,
         is_calibration=is_calibration,
         seen=scored.count_seen(bundle),
         evaluation=Evaluation.of(bundle, outcomes),
