@@ -27,6 +27,7 @@ from demur.selection.scores import Floats
 
 Run = dict[str, Any]
 
+_OTHER_SCORES = ("softmax", "mc_dropout", "instance_weight")
 _OTHER_PHOTOS = {"flowers": ("pacs/photo", "cifar10/test")}
 
 
@@ -110,13 +111,14 @@ def print_results(ours: dict[Task, list[Run]], theirs: dict[Task, list[Run]]) ->
             "task",
             "U-Score / softmax",
             "U-Score / MC dropout",
+            "U-Score / raw weight",
             "confidence ECE (noise)",
             "U-Score ECE (noise)",
         ),
         (
             (
                 task.name,
-                *(f"{aurc(runs) / aurc(runs, score):.3f}" for score in ("softmax", "mc_dropout")),
+                *(f"{aurc(runs) / aurc(runs, score):.3f}" for score in _OTHER_SCORES),
                 *(
                     f"{percent(runs, key, 1)} ({percent(runs, f'{key}_noise', 1)})"
                     for key in ("ece", "u_score_ece")
