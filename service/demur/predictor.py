@@ -78,7 +78,8 @@ class Predictor:
 
         Raises InputError, with the position, for the first input that cannot be used.
         """
-        if isinstance(inputs, str | bytes | os.PathLike | Mapping | Image.Image):
+        one_array = isinstance(inputs, np.ndarray) and inputs.ndim == 3 and inputs.shape[2] <= 4
+        if one_array or isinstance(inputs, str | bytes | os.PathLike | Mapping | Image.Image):
             raise InputError("predict takes a list of inputs; put a single one in a list")
         scores: list[Scores] = []
         batch: list[Encoded] = []

@@ -35,6 +35,8 @@ def test_bad_inputs_are_named_by_position():
         predictor.predict([APPLICANT, APPLICANT | {"age": "old"}])
     with pytest.raises(InputError, match="list"):
         predictor.predict(APPLICANT)
+    with pytest.raises(InputError, match="list"):
+        Predictor().predict(np.zeros((24, 24, 3), np.uint8))
 
 
 def test_a_policy_that_cannot_be_met_changes_nothing():

@@ -84,7 +84,9 @@ def train(
 def _train(
     data: Path, out: Path, options: Options, device: torch.device, *, show_examples: bool
 ) -> None:
-    dataset = read_for_training(data, options.target, has_header=options.has_header)
+    dataset = read_for_training(
+        data, options.target, has_header=options.has_header, drop=options.drop
+    )
     architecture = choose_architecture(dataset, options)
     scratch = next(parent for parent in out.resolve().parents if parent.exists())
     examples = encode_examples(dataset, architecture.schema, scratch)

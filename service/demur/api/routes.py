@@ -66,6 +66,8 @@ async def put_policy(request: Request) -> PolicyReply:
     """Replace the policy, at once and without a restart. Needs the admin key."""
     service = _service(request)
     check_admin(request.headers, service.settings)
+    if request.query_params:
+        raise PolicyError("this route takes no query; put dry_run and the rest in the body")
     fields = parse_object(await read_body(request, _MAX_POLICY_BYTES))
     return service.change_policy(validate(PolicyUpdate, fields, PolicyError))
 

@@ -30,10 +30,8 @@ def check_destination(folder: Path) -> None:
     """Refuse a place that holds anything, or cannot be written, before any work is spent."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BundleError(f"{folder} already exists and is never overwritten; choose a new --out")
-    if os.path.ismount(folder):
-        raise BundleError(
-            f"{folder} is a mount point, which cannot be replaced; name a folder in it"
-        )
+    if os.path.ismount(folder) or folder.resolve() == Path.cwd():
+        raise BundleError(f"{folder} is in use and cannot be replaced; name a new folder in it")
     parent = next(path for path in folder.resolve().parents if path.exists())
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise BundleError(f"cannot create {folder}: {parent} is not a writable folder")

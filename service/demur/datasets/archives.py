@@ -66,7 +66,7 @@ def _as_images(array: NDArray[Any], where: str) -> NDArray[Any]:
             f"{where} has shape {array.shape}; expected (n, height, width), with or without a "
             "last axis of 1, 3 or 4 channels"
         )
-    if array.dtype in (np.uint8, np.uint16):
+    if array.dtype == np.uint8 or (array.dtype == np.uint16 and array.max() > 255):
         return array
     if array.dtype.kind in "biuf" and array.min() >= 0:
         if array.max() <= 1:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from demur.errors import DataError
 from demur.inputs import Input
+from demur.inputs.cells import DecimalMark
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +25,8 @@ class Dataset:
     inputs: Sequence[Input]
     labels: Sequence[str | None]  # None where the data gives no label.
     columns: tuple[str, ...] = ()  # A table's columns, without the target.
-    target: str | None = None
+    target: str | None = None  # The column that the labels came from.
+    decimal_mark: DecimalMark | None = None
 
     def __len__(self) -> int:
         return len(self.ids)

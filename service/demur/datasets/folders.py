@@ -12,12 +12,12 @@ from demur.inputs.images import SUFFIXES
 
 logger = logging.getLogger(__name__)
 
-_SPLIT = re.compile(
-    r"(?:[a-z0-9]+[-_ ])?"
-    r"(?:(?P<train>train(?:ing)?)|(?P<test>test(?:ing)?)|val|valid|validation|dev|eval)"
-    r"(?:[-_ ]?(?:set|data|dataset|images|imgs|split|\d+))?",
+_SPLIT_WORD = re.compile(
+    r"(?<![a-z])(?:(?P<train>train)|(?P<test>test)|val|valid|validation|dev|eval|holdout)"
+    r"(?:ing)?(?:set|data|dataset|images|imgs|dir)?s?(?![a-z])",
     re.IGNORECASE,
 )
+_MOST_SPLITS = 5  # More folders than this are classes, though one be trains and one test tubes.
 
 
 def read_folder(root: Path, part: Part | None) -> Dataset:
@@ -42,9 +42,10 @@ def read_folder(root: Path, part: Part | None) -> Dataset:
 
 def _descend_to_part(root: Path, part: Part) -> Path:
     folders = [path for path in _entries(root) if path.is_dir() and not _is_hidden(path.name)]
-    splits = {path: match for path in folders if (match := _SPLIT.fullmatch(path.name))}
-    # One such name among others is a class: CIFAR-100 has trains.
-    if len(splits) < min(2, len(folders)) or not splits:
+    splits = {path: match for path in folders if (match := _SPLIT_WORD.search(path.name))}
+    # Names alone settle it for a train and its counterpart. Otherwise the layout must agree.
+    is_pair = len({bool(match["train"]) for match in splits.values()}) == 2
+    if not splits or len(folders) > _MOST_SPLITS or not (is_pair or _hold_same_classes(folders)):
         return root
     wanted = [path for path, match in splits.items() if match[part]]
     if len(wanted) != 1:
@@ -52,6 +53,11 @@ def _descend_to_part(root: Path, part: Part) -> Path:
         raise DataError(f"{root} holds the splits {names}, not classes; name one of them")
     logger.warning("%s is already split; reading %s", root, wanted[0])
     return wanted[0]
+
+
+def _hold_same_classes(folders: list[Path]) -> bool:
+    classes = [{entry.name for entry in _entries(folder) if entry.is_dir()} for folder in folders]
+    return len(set.intersection(*classes)) > 1
 
 
 def _walk(folder: Path, ancestors: frozenset[Path]) -> list[Path]:

@@ -22,7 +22,7 @@ _DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?[ \t]*(\r\n|\n|\r)', re.IGNORECASE
 
 
 def read_grid(path: Path) -> Grid:
-    """Return the rows that are not blank, with padding stripped from each cell."""
+    """Return the rows from the first filled one to the last, less empty lines and padding."""
     read = {".parquet": _read_parquet, ".xlsx": _read_workbook}.get(path.suffix.lower(), _read_text)
     try:
         rows = [["" if cell is None else str(cell).strip() for cell in row] for row in read(path)]
@@ -34,26 +34,41 @@ def read_grid(path: Path) -> Grid:
         raise
     except Exception as error:  # The parsers raise many types on a damaged file.
         raise DataError(f"{path} is not a readable table: {error}") from error
-    return [row for row in rows if any(row)]
+    filled = [index for index, row in enumerate(rows) if any(row)] or [0]
+    return [row for row in rows[filled[0] : filled[-1] + 1] if len(row) > 1 or any(row)]
 
 
 def _read_text(path: Path) -> Iterable[Iterable[object]]:
     text = _decode(path)
     if declared := _DECLARED_DELIMITER.match(text):
-        return _split(text[declared.end() :], declared[1])
+        return _parse(path, text[declared.end() :], declared[1])
     delimiter = max(_DELIMITERS, key=lambda candidate: _fit(text, candidate))
-    rows = list(_split(text, delimiter))
+    rows = _parse(path, text, delimiter)
     if all(len(row) <= 1 for row in rows):
         inner = "\n".join(row[0] for row in rows if row)
         delimiter = max(_DELIMITERS, key=lambda candidate: _fit(inner, candidate))
         if _fit(inner, delimiter)[0] == 1:
             logger.warning("%s has each row saved as one quoted cell; reading inside them", path)
-            return _split(inner, delimiter)
+            return _parse(path, inner, delimiter)
     return rows
 
 
-def _split(text: str, delimiter: str) -> Iterable[list[str]]:
-    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+def _parse(path: Path, text: str, delimiter: str) -> Grid:
+    """Allow stray quotes, unless one swallows the lines after it."""
+    rows: Grid = []
+    try:
+        rows.extend(_split(text, delimiter, strict=True))
+    except csv.Error as error:
+        line = len(rows) + 1
+        rows = list(_split(text, delimiter))
+        if any("\n" in cell or "\r" in cell for row in rows for cell in row):
+            raise DataError(f"{path}: a quote near line {line} is never closed") from error
+    return rows
+
+
+def _split(text: str, delimiter: str, *, strict: bool = False) -> Iterable[list[str]]:
+    lines = io.StringIO(text, newline="")
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
 def _fit(text: str, delimiter: str) -> tuple[float, int]:

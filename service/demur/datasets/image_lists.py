@@ -9,11 +9,11 @@ from demur.errors import DataError, listing
 from demur.inputs.images import SUFFIXES
 
 
-def is_image_list(grid: Grid) -> bool:
-    """Whether rows name image files and little else, or the header is `path,label,...`."""
-    names_images = any(_is_image_path(cell) for row in grid[:20] for cell in row)
-    header = {cell.casefold() for cell in grid[0]} if grid else set()
-    return names_images and (usual_width(grid) <= 2 or {"path", "label"} <= header)
+def is_image_list(path: Path, grid: Grid) -> bool:
+    """Whether rows name images that exist, or name images and little else."""
+    images = [cell for row in grid[:20] for cell in row if _is_image_path(cell)]
+    plainly_a_list = bool(images) and (usual_width(grid) <= 2 or "path" in map(str.lower, grid[0]))
+    return plainly_a_list or any(_locate(path, cell).is_file() for cell in images)
 
 
 def read_image_list(path: Path, grid: Grid, target: str | None = None) -> Dataset:
@@ -32,8 +32,14 @@ def read_image_list(path: Path, grid: Grid, target: str | None = None) -> Datase
     others = [name for name in table.columns if name != files]
     only_other = others[0] if len(others) == 1 else None
     label = table.require(target) if target else table.find("label") or only_other
-    images = [path.parent / cell.replace("\\", "/") for cell in table.columns[files]]
-    return Dataset(path, [str(image) for image in images], images, table.labels(label))
+    images = [_locate(path, cell) for cell in table.columns[files]]
+    # With one column of labels there is nothing to remember, and other lists may rename it.
+    remembered = None if only_other else label
+    return Dataset(path, list(map(str, images)), images, table.labels(label), target=remembered)
+
+
+def _locate(list_path: Path, cell: str) -> Path:
+    return list_path.parent / cell.replace("\\", "/")
 
 
 def _is_image_path(cell: str) -> bool:

@@ -1,6 +1,7 @@
 """Choose the reader for a path."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from demur.datasets.archives import read_archive
@@ -20,7 +21,9 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx")
 _USUAL_TARGETS = ("label", "target", "class")
 
 
-def read_for_training(path: Path, target: str | None, *, has_header: bool) -> Dataset:
+def read_for_training(
+    path: Path, target: str | None, *, has_header: bool, drop: Sequence[str] = ()
+) -> Dataset:
     """Read data of any kind. A table is told from images by having `columns`."""
     _check_exists(path)
     if path.is_dir():
@@ -30,14 +33,15 @@ def read_for_training(path: Path, target: str | None, *, has_header: bool) -> Da
     if path.suffix.lower() in SUFFIXES:
         raise DataError(f"{path} is one image; give a folder with a subfolder for each class")
     grid = read_grid(path)
-    if is_image_list(grid):
+    if not drop and is_image_list(path, grid):
         return read_image_list(path, grid, target)
     table = make_table(path, grid, None if has_header else numbered_names(usual_width(grid)))
-    _check_header_is_no_data(table)
+    if has_header:
+        _check_header_is_no_data(table, target)
     target = table.require(target) if target else _usual_target(table)
     if not (features := [name for name in table.columns if name != target]):
         raise DataError(f"{path} has no column besides the target {target!r}")
-    return table.as_dataset(features, target)
+    return table.as_dataset(features, target, untouched=list(filter(None, map(table.find, drop))))
 
 
 def read_for_model(path: Path, schema: ImageSchema | TableSchema, *, labelled: bool) -> Dataset:
@@ -53,7 +57,7 @@ def read_for_model(path: Path, schema: ImageSchema | TableSchema, *, labelled: b
     if suffix == ".npz":
         return read_archive(path, "test")
     if suffix in _TABLE_SUFFIXES:
-        return read_image_list(path, read_grid(path))
+        return read_image_list(path, read_grid(path), schema.target if labelled else None)
     return Dataset(path, [str(path)], [path], [None])
 
 
@@ -67,7 +71,8 @@ def _read_rows(path: Path, schema: TableSchema, *, labelled: bool) -> Dataset:
     if unknown:
         logger.warning("Ignoring columns that the model does not know: %s", listing(unknown))
     target = table.require(schema.target) if labelled else None
-    return table.as_dataset([table.require(name) for name in schema.names], target)
+    features = [table.require(name) for name in schema.names]
+    return table.as_dataset(features, target, usual_mark=schema.decimal_mark)
 
 
 def _names_without_header(path: Path, grid: Grid, schema: TableSchema) -> list[str] | None:
@@ -83,17 +88,20 @@ def _names_without_header(path: Path, grid: Grid, schema: TableSchema) -> list[s
     return names
 
 
-def _check_header_is_no_data(table: Table) -> None:
+def _check_header_is_no_data(table: Table, target: str | None) -> None:
     """A name that recurs among its column's values, in most columns, is a value."""
 
     def reads_as_value(name: str, cells: list[str]) -> bool:
         return name in cells or (is_number(name) and any(map(is_number, cells)))
 
     names = list(table.columns)
-    # Arrays saved by pandas have the header 0,1,2,...
-    counts_up = sum(name == str(position) for position, name in enumerate(names)) > len(names) / 2
+    # Wavelengths or years make a numeric header, which a real name for the target gives away.
+    named = [name for name in map(table.find, [target] if target else _USUAL_TARGETS) if name]
+    if any(not reads_as_value(name, table.columns[name]) for name in named):
+        return
+    counts_up = names == [str(position) for position in range(len(names))]  # As pandas writes.
     like_values = sum(reads_as_value(name, cells) for name, cells in table.columns.items())
-    if like_values == len(names) or (not counts_up and like_values >= 0.9 * len(names)):
+    if not counts_up and like_values >= 0.9 * len(names):
         raise DataError(
             f"the first row of {table.path} ({listing(names, limit=4)}) looks like data; pass "
             f"--no-header, and the columns are named c1 to c{len(names)}"

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from demur.datasets.dataset import Dataset
 from demur.datasets.grids import Grid
 from demur.datasets.number_formats import with_plain_numbers
 from demur.errors import DataError, listing, suggestion
-from demur.inputs.cells import as_category, name_key
+from demur.inputs.cells import NAN_SPELLINGS, DecimalMark, as_category, name_key
 
 logger = logging.getLogger(__name__)
 
@@ -21,9 +21,7 @@ class Table:
 
     path: Path
     columns: dict[str, list[str]]
-
-    def __len__(self) -> int:
-        return len(next(iter(self.columns.values())))
+    numbers: list[int]  # From 1. A row of empty cells is left out, but keeps its number.
 
     def find(self, name: str) -> str | None:
         """Return the file's spelling of a column's name."""
@@ -35,17 +33,29 @@ class Table:
         raise DataError(f"{self.path} has no column {name!r}; {suggestion(name, self.columns)}")
 
     def labels(self, target: str | None) -> list[str | None]:
-        return [as_category(c) for c in self.columns[target]] if target else [None] * len(self)
+        cells = self.columns[target] if target else [""] * len(self.numbers)
+        return [as_category(cell) for cell in cells]
 
-    def as_dataset(self, features: Sequence[str], target: str | None) -> Dataset:
-        rows = zip(*(self.columns[name] for name in features), strict=True)
+    def as_dataset(
+        self,
+        features: Sequence[str],
+        target: str | None,
+        *,
+        untouched: Collection[str] = (),
+        usual_mark: DecimalMark | None = None,
+    ) -> Dataset:
+        """Numbers are brought to plain form, except in `untouched` columns."""
+        used = {name: self.columns[name] for name in features if name not in untouched}
+        plain, decimal_mark = with_plain_numbers(self.path, used, usual_mark)
+        rows = zip(*(plain.get(name, self.columns[name]) for name in features), strict=True)
         return Dataset(
             path=self.path,
-            ids=[str(row + 1) for row in range(len(self))],
+            ids=[str(number) for number in self.numbers],
             inputs=[dict(zip(features, row, strict=True)) for row in rows],
             labels=self.labels(target),
             columns=tuple(features),
             target=target,
+            decimal_mark=decimal_mark,
         )
 
 
@@ -54,7 +64,7 @@ def numbered_names(count: int) -> list[str]:
 
 
 def usual_width(grid: Grid) -> int:
-    widths = Counter(map(len, grid))
+    widths = Counter(map(len, filter(any, grid)))
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
@@ -68,25 +78,25 @@ def make_table(path: Path, grid: Grid, names: Sequence[str] | None = None) -> Ta
     names = list(names)
     while not names[-1] and len(names) > usual_width(grid):
         names.pop()
-    for number, row in enumerate(grid, start=1):
+    rows = {number: row for number, row in enumerate(grid, start=1) if any(row)}
+    for number, row in rows.items():
         if len(row) < len(names) or any(row[len(names) :]):
             raise DataError(
                 f"{path}: row {number} has {len(row)} cells, but there are {len(names)} columns"
             )
     columns: dict[str, list[str]] = {}
     for position, name in enumerate(names):
-        # Programs write NaN for a missing value; as JSON it would be refused.
-        cells = ["" if row[position] in ("NaN", "nan") else row[position] for row in grid]
+        cells = ["" if row[position] in NAN_SPELLINGS else row[position] for row in rows.values()]
         if not name and not any(cells):
             continue
-        name = name or f"c{position + 1}"
+        name = name or f"Unnamed: {position}"  # As pandas calls its own index.
         if name_key(name) in map(name_key, columns):
             raise DataError(
                 f"{path} has two columns named {name!r}; rename one, or pass --no-header if the "
                 "first row is data"
             )
         columns[name] = cells
-    return Table(path, with_plain_numbers(path, columns))
+    return Table(path, columns, list(rows))
 
 
 def _without_title(path: Path, grid: Grid) -> Grid:
@@ -97,7 +107,9 @@ def _without_title(path: Path, grid: Grid) -> Grid:
         lone_cell = sum(map(bool, row)) == 1 and (width > 2 or len(row) < width)
         return lone_cell or (len(row) < width and (row[0].startswith("#") or len(row) * 2 <= width))
 
-    start = next((index for index, row in enumerate(grid) if not is_title(row)), 0)
+    start = next((index for index, row in enumerate(grid) if any(row) and not is_title(row)), 0)
     if start:
-        logger.warning("%s: skipped the title %s", path, listing(row[0] for row in grid[:start]))
+        logger.warning(
+            "%s: skipped the title %s", path, listing(row[0] for row in grid[:start] if any(row))
+        )
     return grid[start:]

@@ -5,10 +5,15 @@ import re
 import unicodedata
 from decimal import Decimal
 from numbers import Real
+from typing import Literal
 
 import numpy as np
 
+DecimalMark = Literal[".", ","]
+
 _MISSING = frozenset({"", "?"})
+# How programs write a missing value into a file. Sent as a number, it is refused.
+NAN_SPELLINGS = ("NaN", "nan")
 # Among categories these are ordinary values: NA is Namibia, and None is an answer.
 _MISSING_NUMBER = _MISSING | {"na", "n/a", "#n/a", "null", "none", "\\n", "-", "."}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -51,7 +56,7 @@ def as_category(value: object) -> str | None:
     text = unicodedata.normalize("NFC", str(value).strip())
     if whole := _WHOLE_DECIMAL.fullmatch(text):
         return whole[1]
-    return None if text in _MISSING else text
+    return None if text in _MISSING or text in NAN_SPELLINGS else text
 
 
 def name_key(name: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
-from pydantic import BaseModel, ConfigDict, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from demur.errors import InputError, TooLargeError
 from demur.inputs.encoded import Encoded
@@ -52,6 +52,7 @@ class ImageSchema(BaseModel):
     kind: Literal["image"] = "image"
     size: PositiveInt
     channels: Literal[1, 3] = 3
+    target: str | None = Field(default=None, description="The label column of an image list.")
 
     def encode(self, source: object) -> Encoded:
         if isinstance(source, Mapping):

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from demur.decision import InputWarning
 from demur.errors import InputError, listing, suggestion
-from demur.inputs.cells import as_category, as_number, name_key
+from demur.inputs.cells import DecimalMark, as_category, as_number, name_key
 from demur.inputs.encoded import OUT_OF_RANGE, Encoded
 
 Row = Mapping[str, object]
@@ -40,6 +40,8 @@ class NumberColumn(_Column):
 
     def encode(self, value: object) -> tuple[float, str | None]:
         """Return the tensor's entry and a warning code."""
+        if isinstance(value, bool) and not 0 <= self.minimum <= self.maximum <= 1:
+            raise ValueError("expected a number, not a bool")
         number = as_number(value)
         if number is None:
             return math.nan, self._missing_warning
@@ -94,6 +96,9 @@ class TableSchema(BaseModel):
     target: str
     ignored: tuple[str, ...] = Field(default=(), description="Columns left out in training.")
     has_header: bool = Field(default=True, description="Whether the training file had one.")
+    decimal_mark: DecimalMark | None = Field(
+        default=None, description="The training file's, for files that do not show their own."
+    )
 
     def encode(self, row: object) -> Encoded:
         if not isinstance(row, Mapping):

@@ -6,7 +6,7 @@ import math
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
@@ -80,7 +80,10 @@ def _open_on_cuda(graphs: Sequence[bytes]) -> list[ort.InferenceSession]:
     _check_driver()
     advice = "install Demur's cuda extra for CUDA and cuDNN"
     try:
-        ort.preload_dlls()
+        with redirect_stdout(
+            sys.stderr
+        ):  # It prints what it cannot load, and stdout is for results.
+            ort.preload_dlls()
         sessions = [_open(graph, (_CUDA, _CUDA_OPTIONS)) for graph in graphs]
     except Exception as error:  # ONNX Runtime's errors share no base class.
         raise DeviceError(f"ONNX Runtime could not start CUDA ({error}); {advice}") from error

@@ -82,12 +82,14 @@ def candidates(
 
 
 def _certify(max_error: float, points: list[OperatingPoint], confidence_level: float) -> float:
-    bounds = {point: point.error_bound for point in points if point.error_bound is not None}
+    bounds = {p: p.error_bound for p in points if p.error_bound and p.error_bound < 0.9999}
     if certified := [point.threshold for point, bound in bounds.items() if bound <= max_error]:
         return max(certified)
     refusal = f"max_error {max_error:g} cannot be certified at confidence {confidence_level:g}"
     if not bounds:
-        raise UncertifiableError(f"{refusal}: this policy answers no calibration case")
+        raise UncertifiableError(
+            f"{refusal}, nor can any other, for lack of answered calibration cases"
+        )
     best = min(bounds, key=bounds.__getitem__)
     # Rounded up, so that the figure named is itself accepted.
     lowest = math.ceil(bounds[best] * 10_000) / 10_000

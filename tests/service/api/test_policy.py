@@ -68,6 +68,7 @@ def test_the_reply_is_a_valid_request_and_the_change_is_recorded(table_server):
 def test_a_dry_run_changes_nothing(table_server):
     before = table_server.get("/policy").json()
     preview = table_server.put("/policy", json={"coverage": 0.3, "dry_run": True}).json()
+    assert table_server.put("/policy?dry_run=true", json={"coverage": 0.3}).status_code == 422
     assert table_server.get("/policy").json() == before
     applied = table_server.put("/policy", json={"coverage": 0.3}).json()
     assert preview["effective"] == applied["effective"] != before["effective"]

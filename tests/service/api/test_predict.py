@@ -122,7 +122,9 @@ def test_refusals_name_the_cause_and_echo_nothing(image_server, request_, status
     assert "secret" not in response.text
 
 
-@pytest.mark.parametrize("age", ["NaN", "Infinity", "1e999", "1e39", "9" * 400, "[39]", '"old"'])
+@pytest.mark.parametrize(
+    "age", ["NaN", "Infinity", "1e999", "1e39", "9" * 400, "[39]", "true", '"old"']
+)
 def test_a_bad_number_is_refused_by_name(table_server, age):
     body = json.dumps({"features": APPLICANT}).replace("39", age)
     response = table_server.post("/predict", content=body)

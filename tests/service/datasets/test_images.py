@@ -28,7 +28,14 @@ def test_clutter_is_skipped_with_a_notice(tmp_path, caplog):
 
 
 @pytest.mark.parametrize(
-    ("train", "test"), [("train", "test"), ("Training", "Testing"), ("seg_train", "seg_test")]
+    ("train", "test"),
+    [
+        ("train", "test"),
+        ("Training", "Testing"),
+        ("seg_train", "seg_test"),
+        ("train_v2", "tests"),
+        ("TrainDir", "TestDir"),
+    ],
 )
 def test_split_folders_are_never_classes(tmp_path, train, test):
     touch(tmp_path, f"{train}/cat/1.png", f"{train}/dog/1.png", f"{test}/dog/2.png")
@@ -36,9 +43,25 @@ def test_split_folders_are_never_classes(tmp_path, train, test):
     assert read_for_model(tmp_path, SCHEMA, labelled=True).labels == ["dog"]
 
 
-def test_a_train_among_vehicles_is_a_class(tmp_path):
-    touch(tmp_path, "bus/1.png", "train/1.png")
-    assert read(tmp_path).labels == ["bus", "train"]
+@pytest.mark.parametrize(
+    "classes", [["bus", "train"], ["not_valid", "valid"], ["freight_train", "toy_train"]]
+)
+def test_classes_may_have_the_names_of_splits(tmp_path, classes):
+    touch(tmp_path, *(f"{name}/1.png" for name in classes))
+    assert read(tmp_path).labels == classes
+
+
+def test_splits_are_also_known_by_their_layout(tmp_path):
+    touch(tmp_path, "train/cat/1.png", "train/dog/1.png", "rest/cat/2.png", "rest/dog/2.png")
+    assert read(tmp_path).labels == ["cat", "dog"]
+
+
+def test_a_list_with_several_label_columns_remembers_its_target(tmp_path):
+    touch(tmp_path, "1.png")
+    (tmp_path / "list.csv").write_text("file,label,grade\n1.png,0,1\n")
+    dataset = read_for_training(tmp_path / "list.csv", "grade", has_header=True)
+    schema = ImageSchema(size=8, target=dataset.target)
+    assert dataset.labels == read_for_model(dataset.path, schema, labelled=True).labels == ["1"]
 
 
 @pytest.mark.parametrize(
@@ -66,7 +89,7 @@ def test_medmnist_keeps_its_test_part_out_of_training(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "images", [PIXELS, PIXELS[..., None], PIXELS[:, None], PIXELS / 255, PIXELS.astype(int)]
+    "images", [PIXELS, PIXELS[..., None], PIXELS[:, None], PIXELS / 255, PIXELS.astype(np.uint16)]
 )
 def test_layouts_of_an_archive_agree(tmp_path, images):
     np.savez(tmp_path / "d.npz", images=images, labels=[1.0, 2.0, np.nan])

@@ -35,7 +35,7 @@ def read(path, target="label", has_header=True):
     [
         CLEAN,
         *(CLEAN.replace(",", delimiter) for delimiter in (";", "\t", "|", ", ")),
-        *(CLEAN.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n", "\n,,\n", ",\n")),
+        *(CLEAN.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n", ",\n")),
         *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace("1200.25", '"1,200.25"'),
@@ -50,6 +50,15 @@ def read(path, target="label", has_header=True):
 def test_ways_of_saving_a_table_agree(write, content):
     dataset = read(write(content))
     assert (dataset.inputs, dataset.labels, dataset.ids) == (ROWS, ["1", "2", "1"], ["1", "2", "3"])
+
+
+def test_rows_of_empty_cells_are_skipped_but_keep_their_numbers(write):
+    dataset = read(write(",,\n" + CLEAN.replace("1\n", "1\n,,\n")))
+    assert (dataset.inputs, dataset.ids) == (ROWS, ["1", "3", "4"])
+
+
+def test_numbers_may_name_columns(write):
+    assert read(write("400,402,label\n400,2,a\n3,4,b\n")).columns == ("400", "402")
 
 
 def test_parquet_and_xlsx(tmp_path):
@@ -72,6 +81,7 @@ def test_parquet_and_xlsx(tmp_path):
         (CLEAN.replace("town", "Size"), "label", "two columns named 'Size'"),
         ('size,label\n"1,200",a\n5,b\n', "label", "decimals or thousands"),
         ("1.5,Bonn,a\n2.5,Bonn,b\n3,Ulm,a\n", "c3", "--no-header"),
+        ('size,label\n1,"a\n2,b\n3,a\n', "label", "quote near line 2 is never closed"),
         ("size,label\n", "label", "no rows"),
         ("", "label", "no rows"),
         (b"\x89PNG\0\0", "label", "not text"),
@@ -97,6 +107,24 @@ def test_a_model_finds_its_columns_among_others(write, caplog):
     assert "'note'" in caplog.text
     with pytest.raises(DataError, match="lacks the columns 'size'; did you mean 'sise'"):
         read_for_model(write("town,sise\nBonn,2\n"), model, labelled=False)
+
+
+@pytest.mark.parametrize(
+    ("trained_with", "content", "sizes"),
+    [
+        (",", "size;town\n52.000;Bonn\n", ["52000"]),
+        (".", "size;town\n52.000;Bonn\n", ["52.000"]),
+        (",", "size;town\n52.000;Bonn\n0.5;Bonn\n", ["52.000", "0.5"]),
+        (None, "size;town;tags;id\n39.125;Bonn;1,2;1,200\n", ["39.125"]),
+        (None, "size;town\n1,5;Bonn\n7,5 EUR;Bonn\n2,5;Bonn\n", ["1.5", "7,5 EUR", "2.5"]),
+    ],
+)
+def test_the_decimal_mark_comes_from_the_columns_used_or_from_training(
+    write, trained_with, content, sizes
+):
+    model = schema("size", "town", "label", decimal_mark=trained_with)
+    dataset = read_for_model(write(content), model, labelled=False)
+    assert [row["size"] for row in dataset.inputs] == sizes
 
 
 @pytest.mark.parametrize("content", ["2,a,Bonn\n", "2,Bonn\n", "c3,c1\nBonn,2\n"])

@@ -1,4 +1,5 @@
-import os
+import subprocess
+import sys
 
 import pytest
 
@@ -22,8 +23,14 @@ def test_two_runtimes_are_refused(tmp_path):
     assert "both installed" in result.stderr
 
 
-def test_telemetry_is_off():
-    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+def test_telemetry_is_off_before_onnx_runtime_is_imported():
+    script = (
+        "import os, sys; os.environ.pop('ORT_DISABLE_TELEMETRY');"
+        "sys.addaudithook(lambda event, args: event == 'import' and args[0] == 'onnxruntime'"
+        " and print(os.environ.get('ORT_DISABLE_TELEMETRY')));"
+        "import demur"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
 
 
 @pytest.mark.gpu

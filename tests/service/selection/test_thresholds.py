@@ -1,4 +1,5 @@
 import re
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -84,19 +85,22 @@ def draw(random, count):
 @pytest.mark.parametrize(("reviewed", "error_per_threshold"), [((), 0.1), (("b",), 0.15)])
 def test_the_bound_is_broken_no_more_often_than_promised(reviewed, error_per_threshold):
     """A trial counts as broken if any of the targets is, as an operator may pick any."""
-    random, trials, broken, naive_broken = np.random.default_rng(0), 300, 0, 0
-    for _ in range(trials):
+    random, trials = np.random.default_rng(0), 300
+    certified, broken, naive_broken = 0, set(), 0
+    for trial in range(trials):
         calibration = draw(random, 3000)
-        broken += any(
-            error_per_threshold * rule.threshold > target
-            for target in (0.075, 0.085, 0.095)
-            for policy in [Policy(max_error=target, confidence_level=0.9, always_review=reviewed)]
-            for rule, _ in [resolve(policy, calibration, CLASSES)]
-        )
+        for target in (0.06, 0.075, 0.09):
+            policy = Policy(max_error=target, confidence_level=0.9, always_review=reviewed)
+            with suppress(PolicyError):  # A refusal promises nothing.
+                rule, _ = resolve(policy, calibration, CLASSES)
+                certified += 1
+                if error_per_threshold * rule.threshold > target:
+                    broken.add(trial)
         points = candidates(calibration, frozenset(map(CLASSES.index, reviewed)))
         naive = max(point.threshold for point in points if point.error <= 0.075)
         naive_broken += error_per_threshold * naive > 0.075
-    assert broken <= 0.1 * trials
+    assert certified > 0.95 * 3 * trials
+    assert len(broken) <= 0.1 * trials
     assert naive_broken > 0.1 * trials  # So the trial can tell a bound from an estimate.
 
 

@@ -23,6 +23,13 @@ def test_types_are_inferred_and_useless_columns_left_out(tmp_path):
     assert schema.ignored == ("age", "name", "country")
 
 
+def test_a_stray_zero_and_an_unnamed_index_mislead_no_one(tmp_path):
+    rows = [{"": 3 * row.pop("id"), **row} for row in loans(200)]
+    rows[0]["age"] = "05"
+    schema, _ = infer(tmp_path, rows)
+    assert (schema.ignored, schema.columns[0].type) == (("Unnamed: 0",), "number")
+
+
 def test_text_among_numbers_is_refused_by_row(tmp_path):
     rows = loans(200)
     rows[16]["age"] = "39 years"

@@ -8,8 +8,9 @@ DIGESTS = np.append(np.random.default_rng(0).integers(1000, size=2000), 5000).as
 LABELS = np.append((DIGESTS[:-1] % 10 == 0).astype(int), 2)
 
 
-def test_duplicates_stay_on_one_side_and_calibrate_once():
+def test_duplicates_stay_on_one_side_and_calibrate_once(caplog):
     split = split_examples(DIGESTS, LABELS, seed=0)
+    assert "counts each distinct input once" in caplog.text
     assert len(set(DIGESTS[split.calibration])) == len(split.calibration)
     assert not set(DIGESTS[split.calibration]) & set(DIGESTS[split.pool])
     folds = split.folds(5)

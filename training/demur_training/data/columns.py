@@ -29,7 +29,8 @@ def infer_schema(
         if name in dropped:
             continue
         cells = _cells(dataset, name, range(len(dataset)))
-        column = _numbers(name, cells) if _holds_numbers(name, cells) else _categories(name, cells)
+        describe = _numbers if _holds_numbers(name, cells, dataset.ids) else _categories
+        column = describe(name, cells)
         if name not in kept and (flaw := _flaw(column, cells)):
             logger.warning("Leaving out the column %r: %s. --keep uses it anyway.", name, flaw)
         else:
@@ -42,6 +43,7 @@ def infer_schema(
         target=dataset.target,
         ignored=tuple(name for name in dataset.columns if name not in used),
         has_header=has_header,
+        decimal_mark=dataset.decimal_mark,
     )
 
 
@@ -53,9 +55,7 @@ def narrow_schema(schema: TableSchema, dataset: Dataset, rows: Sequence[int]) ->
         )
         for column in schema.columns
     )
-    return TableSchema(
-        columns=columns, target=schema.target, ignored=schema.ignored, has_header=schema.has_header
-    )
+    return TableSchema(**dict(schema) | {"columns": columns})
 
 
 def _resolve(flag: str, names: Sequence[str], dataset: Dataset) -> set[str]:
@@ -81,12 +81,16 @@ def _parse(cells: list[str]) -> dict[str, float | None]:
     return values
 
 
-def _holds_numbers(name: str, cells: list[str]) -> bool:
+def _holds_numbers(name: str, cells: list[str], row_numbers: Sequence[str]) -> bool:
     values = _parse(cells)
     numbers = {cell for cell, value in values.items() if value is not None}
-    if not numbers or any(map(_PADDED_CODE.fullmatch, numbers)):
+    if not numbers:
         return False
-    text = [(row, cell) for row, cell in enumerate(cells, start=1) if cell not in values]
+    padded = set(filter(_PADDED_CODE.fullmatch, numbers))
+    if sum(cell in padded for cell in cells) > 0.01 * len(cells):
+        logger.info("Reading the column %r as categories: it has codes like %s", name, min(padded))
+        return False
+    text = [(row, cell) for row, cell in zip(row_numbers, cells, strict=True) if cell not in values]
     if not text:
         return True
     # As categories the numbers lose their order, which must not happen in silence.

@@ -22,7 +22,7 @@ def find_classes(labels: Sequence[str], dataset: Dataset) -> tuple[str, ...]:
     numeric = all(map(is_number, counts))
     # Numbered image classes can run into the thousands; in a table, so many are a quantity.
     most_numbers = 20 if any("." in label for label in counts) else 100
-    if numeric and dataset.target and len(counts) > most_numbers:
+    if numeric and dataset.columns and len(counts) > most_numbers:
         raise DataError(
             f"{target} looks continuous, with {len(counts):,} different numbers; Demur "
             "classifies, so group them into classes first"

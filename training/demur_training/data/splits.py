@@ -11,6 +11,7 @@ from demur.selection.scores import Indices
 
 logger = logging.getLogger(__name__)
 
+MANY_REPEATS = 0.05
 _MIN_DISTINCT = 20
 
 
@@ -49,6 +50,12 @@ def split_examples(digests: NDArray[np.uint64], labels: Indices, seed: int) -> S
         )
     if repeats := len(labels) - len(distinct):
         logger.info("%d inputs repeat another; each stays on its twin's side of the split", repeats)
+    if repeats > MANY_REPEATS * len(labels):
+        logger.warning(
+            "Calibration counts each distinct input once. If these repeats are separate cases "
+            "and not copies, the coverage and error bounds do not describe your traffic; "
+            "`demur evaluate` on held-out data counts every row."
+        )
     # A random member speaks for each cluster, since twins may differ in their labels.
     shuffled = random.permutation(len(labels))
     member = shuffled[np.unique(cluster[shuffled], return_index=True)[1]]

@@ -25,7 +25,9 @@ class SmallCnn:
     def __init__(self, dataset: Dataset, image_size: int | None) -> None:
         images = survey(dataset)
         size = image_size or min(max(images.side, 16), 64)
-        self.schema = ImageSchema(size=size, channels=1 if images.grey else 3)
+        self.schema = ImageSchema(
+            size=size, channels=1 if images.grey else 3, target=dataset.target
+        )
 
     def plan(
         self, examples: Examples, pool: Indices, workspace: Workspace, device: torch.device
