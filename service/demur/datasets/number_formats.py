@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from demur.errors import DataError
-from demur.inputs.cells import DecimalMark, is_number
+from demur.inputs.cells import DecimalMark
 
 logger = logging.getLogger(__name__)
 
@@ -14,7 +14,8 @@ _SPACING = " \u00a0\u202f\u2009'\u2019"
 _GROUPING: dict[DecimalMark, str] = {".": "," + _SPACING, ",": "." + _SPACING}
 _PATTERNS = {
     mark: re.compile(
-        rf"(?=.*\d)[-+\u2212]?(\d*|[1-9]\d{{0,2}}([{grouping}]\d{{3}})+)([{mark}]\d+)?([eE][+-]?\d+)?"
+        rf"[-+\u2212]?(\d*|[1-9]\d{{0,2}}([{grouping}]\d{{3}})+)"
+        rf"([{mark}]\d+)?((?<=\d)[eE][+-]?\d+)?"
     )
     for mark, grouping in _GROUPING.items()
 }
@@ -39,16 +40,23 @@ def with_plain_numbers(
 
     plain = dict(columns)
     for name, marks in fitting.items():
-        mark = marks[0] if len(marks) == 1 else file_mark
-        if marks and not mark and (cell := min((c for c in numbers[name] if "," in c), default="")):
-            raise DataError(
-                f"{path}, column {name!r}: the comma in {cell!r} may mark decimals or thousands; "
-                "save the numbers with a decimal point and no grouping"
-            )
-        if marks and (mark == "," or not all(map(is_number, numbers[name]))):
-            table = str.maketrans(mark or ".", ".", _GROUPING[mark or "."])
-            plain[name] = [c.translate(table) if c in numbers[name] else c for c in columns[name]]
+        if marks:
+            mark = marks[0] if len(marks) == 1 else file_mark
+            plain[name] = _rewrite(columns[name], numbers[name], mark, f"{path}, column {name!r}")
     return plain, file_mark
+
+
+def _rewrite(
+    cells: list[str], numbers: set[str], mark: DecimalMark | None, where: str
+) -> list[str]:
+    if mark is None and (unclear := sorted(cell for cell in numbers if "," in cell)):
+        raise DataError(
+            f"{where}: the comma in {unclear[0]!r} may mark decimals or thousands; save the "
+            "numbers with a decimal point and no grouping"
+        )
+    mark = mark or "."
+    to_plain = str.maketrans(mark, ".", _GROUPING[mark])
+    return [cell.translate(to_plain) if cell in numbers else cell for cell in cells]
 
 
 def _numbers_among(cells: list[str]) -> set[str]:

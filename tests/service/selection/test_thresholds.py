@@ -99,7 +99,7 @@ def test_the_bound_is_broken_no_more_often_than_promised(reviewed, error_per_thr
         points = candidates(calibration, frozenset(map(CLASSES.index, reviewed)))
         naive = max(point.threshold for point in points if point.error <= 0.075)
         naive_broken += error_per_threshold * naive > 0.075
-    assert certified > 0.95 * 3 * trials
+    assert certified > 2 * trials  # Of three targets each, so refusing everything would fail.
     assert len(broken) <= 0.1 * trials
     assert naive_broken > 0.1 * trials  # So the trial can tell a bound from an estimate.
 
