@@ -1,7 +1,13 @@
 import pytest
+from hypothesis import settings
 
 from demur import DeviceError, Predictor
 from running import LOANS_BUNDLE, serve
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=200
+)
+settings.register_profile("fuzz", deadline=None, database=None, max_examples=20_000)
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,7 @@ import httpx
 import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
-from demur.api.app import create_app
+from demur.api.app import App
 
 ROOT = Path(__file__).resolve().parents[1]
 SAMPLES = ROOT / "models" / "samples"
@@ -66,7 +66,7 @@ def server_process(*command, cwd=None, **variables):
 
         try:
             with _client(wait_until(address)[1]) as client:
-                client.log = output
+                client.log, client.process = output, process
                 yield client
         finally:
             with suppress(ProcessLookupError):
@@ -79,9 +79,9 @@ def serve(*arguments, **variables):
 
 
 @contextmanager
-def server_thread(service):
+def server_thread(service, **options):
     """Serve in this process, for tests that reach into the service to slow or break it."""
-    server = uvicorn.Server(uvicorn.Config(create_app(service), log_level="critical"))
+    server = uvicorn.Server(uvicorn.Config(App(service), log_level="critical", **options))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
@@ -93,6 +93,14 @@ def server_thread(service):
         finally:
             server.should_exit = True
             thread.join(60)
+
+
+def begin_request(client, body, length):
+    """Send the start of a prediction request, and return the open socket."""
+    connection = socket.create_connection(("127.0.0.1", client.base_url.port), timeout=120)
+    head = f"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n"
+    connection.sendall(head.encode() + body)
+    return connection
 
 
 def metric(client, name, **labels):

@@ -26,6 +26,11 @@ class TooLargeError(InputError):
     status = 413
 
 
+class SlowBodyError(InputError):
+    code = "request_timeout"
+    status = 408
+
+
 class MediaTypeError(InputError):
     code = "unsupported_media_type"
     status = 415

@@ -2,8 +2,8 @@
 
 import math
 import os
+import random
 import threading
-import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,17 +12,22 @@ import numpy as np
 from PIL import Image
 
 from demur.bundle import default_bundle_path, read_bundle
-from demur.decision import Candidate, Decision
+from demur.decision import Decision
 from demur.errors import InputError
 from demur.inputs import Encoded, Input
 from demur.runtime.devices import DeviceName
-from demur.runtime.model import MAX_BATCH_SIZE, Model
+from demur.runtime.model import MAX_BATCH_SIZE, load_model
 from demur.selection.policy import DEFAULT_COVERAGE, Policy
 from demur.selection.rule import Rule
 from demur.selection.scores import Scores
 from demur.selection.thresholds import OperatingPoint, resolve
 
-_MAX_CANDIDATES = 5
+_SAMPLES = 8
+
+# uuid4 asks the kernel each time. A forked process must not repeat its parent's ids.
+_ids = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_ids.seed)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,12 +53,20 @@ class Predictor:
         *,
         policy: Policy | None = None,
         device: DeviceName = "auto",
+        threads: int | None = None,
     ) -> None:
-        """Load the bundle at `path`, or the default one. The default policy is coverage 0.8."""
+        """Load the bundle at `path`, or the default one.
+
+        The default policy is coverage 0.8. The model runs on `threads`, by default all that the
+        process may use.
+        """
         self.bundle = read_bundle(default_bundle_path() if path is None else Path(path))
         self._policy_lock = threading.Lock()
         self.active = self.preview(policy or Policy(coverage=DEFAULT_COVERAGE), version=1)
-        self.model = Model(self.bundle.classifier, self.bundle.u_scorer, device)
+        seeded = np.random.default_rng(0)
+        self.samples = [self.bundle.manifest.input.synthetic(seeded) for _ in range(_SAMPLES)]
+        graphs = (self.bundle.classifier, self.bundle.u_scorer)
+        self.model = load_model(graphs, device, threads, self.samples)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -111,30 +124,35 @@ class Predictor:
     def decide(
         self, scores: Scores, active: ActivePolicy, *, id: str | None = None, details: bool = False
     ) -> Decision:
-        reason = active.rule.reason_to_abstain(scores)
-        classes, probabilities = self.classes, scores.probabilities
-        best = np.argsort(-probabilities, kind="stable")[:_MAX_CANDIDATES].tolist()
-        every_class = zip(classes, map(_finite, probabilities), strict=True)
-        return Decision(
-            id=id,
-            decision_id=uuid.uuid4().hex,
-            prediction=None if reason else classes[scores.predicted],
-            abstained=reason is not None,
-            reason=reason,
-            u_score=_finite(scores.u_score),
-            mc_variance=_finite(scores.mc_variance),
-            confidence=_finite(scores.confidence),
-            candidates=[
-                Candidate(label=classes[i], probability=_finite(probabilities[i])) for i in best
-            ],
-            threshold=active.rule.threshold,
-            warnings=list(scores.warnings),
-            model_version=self.model_version,
-            policy_version=active.version,
-            probabilities=dict(every_class) if details else None,
-            instance_weight=_finite(scores.instance_weight) if details else None,
+        reason, classes = active.rule.reason_to_abstain(scores), self.classes
+        shares = (
+            scores.best_probabilities if scores.valid else map(_finite, scores.best_probabilities)
         )
+        candidates = [
+            {"label": classes[index], "probability": share}
+            for index, share in zip(scores.best_classes, shares, strict=True)
+        ]
+        fields: dict[str, object] = {
+            "id": id,
+            "decision_id": f"{_ids.getrandbits(128):032x}",
+            "prediction": None if reason else candidates[0]["label"],
+            "abstained": reason is not None,
+            "reason": reason,
+            "u_score": _finite(scores.u_score),
+            "mc_variance": _finite(scores.mc_variance),
+            "confidence": candidates[0]["probability"],
+            "candidates": candidates,
+            "threshold": active.rule.threshold,
+            "warnings": scores.warnings,
+            "model_version": self.model_version,
+            "policy_version": active.version,
+        }
+        if details:
+            every_class = map(_finite, scores.probabilities.tolist())
+            fields["probabilities"] = dict(zip(classes, every_class, strict=True))
+            fields["instance_weight"] = _finite(scores.instance_weight)
+        return Decision.model_validate(fields)
 
 
 def _finite(value: float) -> float | None:
-    return float(value) if math.isfinite(value) else None
+    return value if math.isfinite(value) else None

@@ -1,6 +1,5 @@
 """Score a whole data set, a batch at a time, through the code that serves requests."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,17 +9,13 @@ from numpy.typing import NDArray
 
 from demur.bundle import Bundle
 from demur.datasets import Dataset, class_indices, read_for_model
-from demur.errors import DataError, InputError
-from demur.inputs import Encoded, Input
+from demur.datasets.encoding import Identified, encode_in_chunks, report_unreadable
+from demur.errors import InputError
 from demur.predictor import Predictor
-from demur.progress import track
-from demur.runtime.model import MAX_BATCH_SIZE
 from demur.selection.scores import Indices, Outcomes, Scores
 
-logger = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Scored:
     scores: Scores
     digest: int
@@ -44,24 +39,24 @@ class ScoredData:
         return ScoredData(self.dataset, self.rows[which], outcomes, self.digests[which])
 
 
-def score_each(predictor: Predictor, inputs: Sequence[Input]) -> Iterator[Scored | InputError]:
-    """Yield a result for every input, in order. A bad input gives its error."""
-    starts = range(0, len(inputs), MAX_BATCH_SIZE)
-    for start in track(starts, "Scoring", len(starts)):
-        batch = [predictor.try_encode(source) for source in inputs[start : start + MAX_BATCH_SIZE]]
-        scores = iter(predictor.score([each for each in batch if isinstance(each, Encoded)]))
+def score_each(
+    predictor: Predictor, dataset: Dataset, rows: Sequence[int], *, find_twins: bool = True
+) -> Iterator[Scored | InputError]:
+    """Yield a result for each of the rows, in order. A bad input gives its error."""
+    schema = predictor.bundle.manifest.input
+    for batch in encode_in_chunks(dataset, schema, rows, "Scoring", find_twins=find_twins):
+        scores = iter(predictor.score([e.encoded for e in batch if isinstance(e, Identified)]))
         for each in batch:
-            yield Scored(next(scores), each.digest) if isinstance(each, Encoded) else each
+            yield Scored(next(scores), each.digest) if isinstance(each, Identified) else each
 
 
-def score_labelled(predictor: Predictor, path: Path) -> ScoredData:
-    dataset = read_for_model(path, predictor.bundle.manifest.input, labelled=True)
+def score_labelled(predictor: Predictor, path: Path, group: str | None = None) -> ScoredData:
+    dataset = read_for_model(path, predictor.bundle.manifest.input, labelled=True, group=group)
     rows, names = dataset.labelled_rows()
     labels = dict(zip(rows, class_indices(names, predictor.classes), strict=True))
     scored: dict[int, Scored] = {}
     problems = []
-    results = score_each(predictor, [dataset.inputs[row] for row in rows])
-    for row, result in zip(rows, results, strict=True):
+    for row, result in zip(rows, score_each(predictor, dataset, rows), strict=True):
         if isinstance(result, InputError):
             problems.append(f"{dataset.locate(row)}: {result}")
         else:
@@ -73,14 +68,3 @@ def score_labelled(predictor: Predictor, path: Path) -> ScoredData:
         outcomes=Outcomes.collect([s.scores for s in scored.values()], [labels[r] for r in scored]),
         digests=np.array([each.digest for each in scored.values()], np.uint64),
     )
-
-
-def report_unreadable(problems: Sequence[str], total: int) -> None:
-    """Warn of a few bad inputs. Many would bias whatever is made from the rest, so they stop it."""
-    if not problems:
-        return
-    summary = f"{len(problems):,} of {total:,} inputs cannot be read"
-    details = "".join(f"\n  {problem}" for problem in problems[:10])
-    if len(problems) > total / 5:
-        raise DataError(f"{summary}:{details}")
-    logger.warning("%s and are skipped:%s", summary, details)

@@ -53,14 +53,14 @@ def test_a_policy_that_cannot_be_met_changes_nothing():
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_non_finite_score_abstains(monkeypatch, output, value):
     predictor = Predictor(LOANS_BUNDLE, policy=Policy(coverage=1))
-    run = predictor.model.run
+    run = predictor.model.graphs.run
 
     def poisoned(batch):
         tensors = run(batch)
         tensors[output][0] = value
         return tensors
 
-    monkeypatch.setattr(predictor.model, "run", poisoned)
+    monkeypatch.setattr(predictor.model.graphs, "run", poisoned)
     bad, good = predictor.predict([APPLICANT, APPLICANT], details=True)
     assert (bad.reason, bad.prediction, good.reason) == ("invalid_score", None, None)
     assert (bad.confidence if output == "logits" else bad.u_score) is None

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 import timm
 import torch
@@ -48,6 +49,7 @@ def test_small_cnn(shapes, tmp_path, caplog, device):
     ("name", "options", "size"),
     [
         ("test_resnet", {}, 112),
+        ("test_resnet", {"int8": True}, 112),
         ("test_vit", {"epochs": 10}, 160),
         ("test_resnet", {"fine_tune": True, "image_size": 48}, 48),
     ],
@@ -57,6 +59,8 @@ def test_timm_backbones(shapes, tmp_path, name, options, size):
     out = demur_training.train(shapes, tmp_path / "out", backbone=backbone, **options)
     assert Predictor(out).bundle.manifest.input.size == size
     assert accuracy(out) > 0.8
+    operators = {node.op_type for node in onnx.load(out / "classifier.onnx").graph.node}
+    assert ("QuantizeLinear" in operators) == ("int8" in options)
 
 
 def test_an_unknown_backbone_is_refused(shapes, tmp_path):

@@ -1,5 +1,7 @@
+import csv
 import json
 import subprocess
+from datetime import date, timedelta
 
 import numpy as np
 import onnx
@@ -7,12 +9,12 @@ import pytest
 import torch
 
 import demur_training
-from demur import BundleError, DemurError, Predictor
+from demur import BundleError, DemurError, Policy, Predictor
 from demur.bundle import read_bundle
 from demur.runtime.model import Model
 from demur.selection.quality import auarc
 from demur_training.export import check_parity
-from running import DEMUR, ROOT, demur, wait_until
+from running import DEMUR, ROOT, demur, metric, serve, wait_until
 from synthetic import loans, write_csv
 
 FRESH = loans(1000, seed=2)
@@ -129,6 +131,9 @@ def test_tables_of_one_kind_of_column_train(tmp_path, columns):
         ({}, {"method": "revr"}, "did you mean 'revar'"),
         ({}, {"epochs": 0}, "epochs"),
         ({}, {"backbone": "resnet18"}, "for images"),
+        ({}, {"int8": True}, "frozen"),
+        ({}, {"split": "newest"}, "'random' or 'ordered'"),
+        ({}, {"group": "job"}, "only 4 different groups"),
         ({}, {"device": "tpu"}, "auto, cpu or cuda"),
     ],
 )
@@ -155,3 +160,48 @@ def test_calibrate_uses_only_fresh_distinct_rows(trained, tmp_path):
     assert new.version != old.version
     manifest = json.loads((tmp_path / "new" / "manifest.json").read_text())
     assert manifest["data"]["calibration"]["name"] == "fresh.csv"
+
+
+def test_a_leak_stops_training_until_the_user_decides(tmp_path):
+    rows = [row | {"closed as": row["outcome"].upper()} for row in loans(200)]
+    data, options = write_csv(tmp_path / "t.csv", rows), {"target": "outcome", "epochs": 1}
+    with pytest.raises(DemurError, match="--drop 'closed as' or"):
+        demur_training.train(data, tmp_path / "out", **options)
+    out = demur_training.train(data, tmp_path / "out", drop=["closed as"], **options)
+    assert "closed as" in read_bundle(out).manifest.input.ignored
+
+
+def test_dates_groups_order_and_hostile_labels_from_training_to_serving(tmp_path):
+    names = {"defaulted": "=1+1", "late": "<script>", "repaid": 'a"\\\n}b'}
+    rows = [
+        row
+        | {"outcome": names[row["outcome"]], "client": f"c{row['id'] // 3}"}
+        | {"opened": f"{date(2020, 1, 1) + timedelta(row['id']):%d/%m/%Y}"}
+        for row in loans(600)
+    ]
+    data, out = write_csv(tmp_path / "t.csv", rows), tmp_path / "out"
+    demur_training.train(data, out, target="outcome", group="client", split="ordered", epochs=4)
+    predictor = Predictor(out, policy=Policy(coverage=1))
+    seen = [predictor.try_encode(row).digest in predictor.bundle.seen for row in rows]
+    assert seen == [True] * 512 + [False] * 88
+    assert len(predictor.bundle.calibration) == 30
+    assert "<script" not in (out / "report.html").read_text()
+
+    spellings = ("03/04/2020", "2020-04-03", "3 April 2020", date(2020, 4, 3), "2020-03-04")
+    *same, other = predictor.predict([rows[0] | {"opened": each} for each in spellings])
+    assert [d.u_score for d in same] == pytest.approx([same[0].u_score] * 4, rel=1e-4)
+    assert other.u_score != pytest.approx(same[0].u_score, rel=1e-4)
+
+    demur("predict", out, data, "--coverage", "1", "--out", tmp_path / "decisions.csv")
+    with (tmp_path / "decisions.csv").open(newline="") as file:
+        written = {row["best_candidate"] for row in csv.DictReader(file)}
+    assert written == {"'=1+1", "<script>", names["repaid"]}
+    with serve(out, "--coverage", "0") as client:
+        client.post("/predict", json={"instances": [{"features": row} for row in rows]})
+        counts = [metric(client, "demur_abstentions_total", **{"class": n}) for n in names.values()]
+    assert min(counts) > 0
+    assert sum(counts) == 600
+
+    fresh = [row | {"age": row["age"] + 0.5} for row in rows]
+    demur("calibrate", out, write_csv(tmp_path / "fresh.csv", fresh), "--out", tmp_path / "new")
+    assert len(read_bundle(tmp_path / "new").calibration) == 201

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from demur.bundle import check_destination, write_bundle
+from demur.checks.repeats import find_clusters
 from demur.errors import DataError
 from demur.predictor import Predictor
 from demur.runtime.devices import DeviceName
@@ -19,17 +20,23 @@ logger = logging.getLogger(__name__)
 _MIN_CASES = 20
 
 
-def recalibrate(source: Path, data: Path, out: Path, *, examples: bool, device: DeviceName) -> None:
+def recalibrate(
+    source: Path, data: Path, out: Path, *, group: str | None, examples: bool, device: DeviceName
+) -> None:
     check_destination(out)
     predictor = Predictor(source, device=device)
     bundle = predictor.bundle
-    scored = score_labelled(predictor, data)
+    trained_with = bundle.manifest.settings.get("group")
+    scored = score_labelled(predictor, data, group or (str(trained_with) if trained_with else None))
 
     # A bound holds only for independent cases that the model never saw.
-    _, distinct = np.unique(scored.digests, return_index=True)
+    clusters = find_clusters(scored.dataset, scored.rows, scored.digests)
+    shuffled = np.random.default_rng(0).permutation(len(clusters))
+    distinct = shuffled[np.unique(clusters[shuffled], return_index=True)[1]]
     fresh = np.sort(distinct[~np.isin(scored.digests[distinct], bundle.seen)])
     if repeats := len(scored.rows) - len(distinct):
-        logger.warning("Left out %d inputs that repeat another", repeats)
+        cause = " or share its group" if scored.dataset.group else ""
+        logger.warning("Left out %d inputs that repeat another%s", repeats, cause)
     if seen := len(distinct) - len(fresh):
         logger.warning("Left out %d inputs that the model was trained on", seen)
     if len(fresh) < _MIN_CASES:

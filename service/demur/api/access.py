@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 from starlette.datastructures import Headers
+from starlette.types import Scope
 
 from demur.api.settings import Settings
 from demur.errors import ForbiddenError, UnauthorizedError
@@ -13,14 +14,15 @@ from demur.errors import ForbiddenError, UnauthorizedError
 _FORWARDING_HEADERS = ("forwarded", "via", "x-real-ip")
 
 
-def check_caller(headers: Headers, settings: Settings) -> None:
+def check_caller(scope: Scope, settings: Settings) -> None:
     """Prediction and reading are open until DEMUR_API_KEY is set."""
-    if settings.api_key and not _bears(headers, settings.api_key, settings.admin_key):
+    if settings.api_key and not _bears(Headers(scope=scope), settings.api_key, settings.admin_key):
         raise UnauthorizedError("send the API key as 'Authorization: Bearer KEY'")
 
 
-def check_admin(headers: Headers, settings: Settings) -> None:
+def check_admin(scope: Scope, settings: Settings) -> None:
     """Without DEMUR_ADMIN_KEY, only a direct caller on this machine is an admin."""
+    headers = Headers(scope=scope)
     if settings.admin_key:
         if not _bears(headers, settings.admin_key):
             raise UnauthorizedError("send the admin key as 'Authorization: Bearer KEY'")

@@ -1,7 +1,8 @@
 """Assemble the FastAPI application, and give every error the same shape."""
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+import logging
+import time
+from collections.abc import Mapping
 from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any
@@ -10,57 +11,92 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Message, Receive, Scope, Send
 
-from demur.api.metrics import TimeRequests
 from demur.api.openapi import SECURITY_SCHEMES
+from demur.api.prediction import answer_request
 from demur.api.routes import router
 from demur.api.service import Service
 from demur.errors import DemurError
 
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+logger = logging.getLogger(__name__)
+
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
+    503: {"Retry-After": "1"},
+}
 _CLIENT_CLOSED_REQUEST = 499
 
 
-class _App(FastAPI):
+class App(FastAPI):
+    def __init__(self, service: Service) -> None:
+        async def on_error(_: Request, error: Exception) -> Response:
+            return self._refusal(error)
+
+        super().__init__(
+            title="Demur",
+            summary="Answers when it is likely to be right, and abstains otherwise.",
+            version=version("demur"),
+            lifespan=lambda _: service.running(),
+            redoc_url=None,
+            exception_handlers=dict.fromkeys(
+                (DemurError, HTTPException, ClientDisconnect, Exception), on_error
+            ),
+        )
+        self.service = service
+        self.include_router(router)
+
     def openapi(self) -> dict[str, Any]:
         schema = super().openapi()
         schema["components"]["securitySchemes"] = SECURITY_SCHEMES
         return schema
 
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
+        # FastAPI's routing and middleware take longer than a small model does.
+        if scope.get("path") == "/predict" and scope.get("method") == "POST":
+            status = await self._predict(scope, receive, send)
+            self.service.metrics.time_request("/predict", status, time.perf_counter() - started)
+            return
 
-def create_app(service: Service) -> FastAPI:
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with service.batcher.running():
-            yield
+        async def send_and_time(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                route = getattr(scope.get("route"), "path", "other")
+                seconds = time.perf_counter() - started
+                self.service.metrics.time_request(route, message["status"], seconds)
+            await send(message)
 
-    def refuse(status: int, code: str, message: str, headers: Mapping[str, str] | None) -> Response:
-        service.metrics.errors.labels(code).inc()
-        return JSONResponse({"error": {"code": code, "message": message}}, status, headers)
+        await super().__call__(scope, receive, send_and_time)
 
-    async def on_error(_: Request, error: Exception) -> Response:
+    async def _predict(self, scope: Scope, receive: Receive, send: Send) -> int:
+        try:
+            body = await answer_request(self.service, scope, receive)
+        except Exception as error:
+            if not isinstance(error, DemurError | ClientDisconnect):
+                logger.exception("A request failed")
+            refusal = self._refusal(error)
+            await refusal(scope, receive, send)
+            return refusal.status_code
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+        return 200
+
+    def _refusal(self, error: Exception) -> Response:
+        def reply(
+            status: int, code: str, message: str, headers: Mapping[str, str] | None = None
+        ) -> Response:
+            self.service.metrics.errors.labels(code).inc()
+            return JSONResponse({"error": {"code": code, "message": message}}, status, headers)
+
         match error:
             case DemurError():
-                return refuse(error.status, error.code, str(error), _HEADERS.get(error.status))
+                return reply(error.status, error.code, str(error), _HEADERS.get(error.status))
             case HTTPException():
                 status = HTTPStatus(error.status_code)
                 message = f"{status.phrase}; /docs lists the routes"
-                return refuse(status, status.name.lower(), message, error.headers)
+                return reply(status, status.name.lower(), message, error.headers)
             case ClientDisconnect():
                 return Response(status_code=_CLIENT_CLOSED_REQUEST)
-        return refuse(500, DemurError.code, "the service failed; its log has the cause", None)
-
-    app = _App(
-        title="Demur",
-        summary="Answers when it is likely to be right, and abstains otherwise.",
-        version=version("demur"),
-        lifespan=lifespan,
-        redoc_url=None,
-        exception_handlers=dict.fromkeys(
-            (DemurError, HTTPException, ClientDisconnect, Exception), on_error
-        ),
-    )
-    app.state.service = service
-    app.include_router(router)
-    app.add_middleware(TimeRequests, metrics=service.metrics)
-    return app
+        return reply(500, DemurError.code, "the service failed; its log has the cause")

@@ -1,30 +1,31 @@
-"""Read a request's body, in any form that `POST /predict` takes, into the inputs it asks about."""
+"""Turn a body, in any form that `POST /predict` takes, into the inputs that it asks about."""
 
 import binascii
 import codecs
 import re
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
+from starlette.datastructures import Headers, QueryParams
 from starlette.formparsers import MultiPartException, MultiPartParser
-from starlette.requests import Request
 
 from demur.api.schemas import Instance, Instances, Options
 from demur.errors import DemurError, InputError, MediaTypeError, TooLargeError, describe
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
+_NO_OPTIONS = Options()
 # What clients send when nobody told them the type. The body then shows what it is.
-_UNTYPED = ("", "application/x-www-form-urlencoded", "application/octet-stream", "text/plain")
+_UNTYPED = (b"", b"application/x-www-form-urlencoded", b"application/octet-stream", b"text/plain")
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
 _DATA_URL = re.compile(r"\s*data:[^,]{0,200},", re.IGNORECASE)
 _TO_PLAIN_BASE64 = str.maketrans("-_", "+/", " \t\r\n=")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Question:
     """One input of a request: image bytes, features, or the reason that it is neither."""
 
@@ -33,56 +34,69 @@ class Question:
     details: bool
 
 
+@dataclass(frozen=True)
+class JsonLimits:
+    depth: int
+    instances: int
+    values: int  # Parsed, a body of tiny values takes twenty times its size.
+
+
 async def read_questions(
-    request: Request, *, max_bytes: int, max_instances: int
+    body: bytes, content_type: bytes, query: bytes, limits: JsonLimits
 ) -> Question | list[Question]:
     """Return a list for the `instances` form, and one question for every other."""
-    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    is_json = media_type == "application/json" or media_type.endswith("+json")
-    is_form = media_type == "multipart/form-data"
-    if not (is_json or is_form or media_type.startswith("image/") or media_type in _UNTYPED):
+    media_type = content_type.partition(b";")[0].strip().lower()
+    is_json = media_type == b"application/json" or media_type.endswith(b"+json")
+    is_form = media_type == b"multipart/form-data"
+    if not (is_json or is_form or media_type.startswith(b"image/") or media_type in _UNTYPED):
         raise MediaTypeError(
             "Content-Type must be application/json, image/* or multipart/form-data"
         )
-    options = validate(Options, dict(request.query_params))
-    body = await read_body(request, max_bytes)
+    options = validate(Options, dict(QueryParams(query))) if query else _NO_OPTIONS
     if not body:
         raise InputError("the body is empty; send JSON or an image")
     if is_form:
-        return await _from_form(request, body, options)
+        return await _from_form(body, content_type, options)
     if not (is_json or (media_type in _UNTYPED and _JSON_START.match(body))):
         return Question(body, options.id, options.details)
-    document = parse_object(body)
+    document = parse_object(body, limits)
     if "instances" not in document:
         return _from_instance(document, options)
     several = validate(Instances, document)
-    if len(several.instances) > max_instances:
-        raise TooLargeError(f"instances: at most {max_instances} go in one request")
+    if len(several.instances) > limits.instances:
+        raise TooLargeError(f"instances: at most {limits.instances} go in one request")
     shared = Options(details=options.details or several.details)
     return [_from_instance(instance, shared) for instance in several.instances]
 
 
-async def read_body(request: Request, max_bytes: int) -> bytes:
-    too_large = f"the body is larger than {max_bytes:,} bytes"
-    if int(request.headers.get("content-length", 0)) > max_bytes:
-        raise TooLargeError(too_large)
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > max_bytes:
-            raise TooLargeError(too_large)
-    return bytes(body)
-
-
-def parse_object(body: bytes) -> dict[str, object]:
+def parse_object(body: bytes, limits: JsonLimits) -> dict[str, object]:
+    # Counted in the raw bytes, strings and all, so both are upper bounds.
+    containers = body.count(b"{") + body.count(b"[")
+    if len(body) > limits.values and containers + body.count(b",") > limits.values:
+        raise TooLargeError(
+            f"the body has over {limits.values:,} JSON values; at most {limits.instances} "
+            "instances go in one request"
+        )
     try:
         # NaN is let through here, so that its refusal can name the field.
         document = from_json(body.removeprefix(codecs.BOM_UTF8), allow_inf_nan=True)
     except ValueError as error:
-        raise InputError(f"the body is not valid JSON: {error}") from error
+        raise InputError(f"the body is not valid JSON in UTF-8: {error}") from error
     if not isinstance(document, dict):
         raise InputError("the body must be a JSON object")
+    if containers > limits.depth and _depth(document) > limits.depth:
+        raise InputError(f"the JSON is nested more than {limits.depth} deep")
     return document
+
+
+def _depth(document: object) -> int:
+    depth = 0
+    level: list[Any] = [document]
+    while level:
+        depth += 1
+        contents = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in contents for item in items if type(item) in (dict, list)]
+    return depth
 
 
 def validate(
@@ -123,12 +137,13 @@ def _unbase64(text: str) -> bytes:
         ) from error
 
 
-async def _from_form(request: Request, body: bytes, options: Options) -> Question:
+async def _from_form(body: bytes, content_type: bytes, options: Options) -> Question:
     async def replay() -> AsyncGenerator[bytes, None]:
         yield body
 
+    headers = Headers(raw=[(b"content-type", content_type)])
     try:
-        form = await MultiPartParser(request.headers, replay(), max_files=1, max_fields=8).parse()
+        form = await MultiPartParser(headers, replay(), max_files=1, max_fields=8).parse()
     except (MultiPartException, ValueError) as error:
         raise InputError("the form is malformed, or holds more than one file") from error
     try:

@@ -1,25 +1,24 @@
 """Prometheus metrics. No label's value comes from a request."""
 
-import math
-import time
-from collections import deque
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 
 from prometheus_client import (
     CollectorRegistry,
     Counter,
-    Gauge,
     Histogram,
-    Info,
     ProcessCollector,
     disable_created_metrics,
+    generate_latest,
 )
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
 
+from demur.api.gauges import WINDOW, Gauges
 from demur.decision import Decision
 from demur.predictor import Predictor
 
-_WINDOW = 1000
 _U_SCORE_BUCKETS = (0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1)
 _VARIANCE_BUCKETS = (1e-6, 1e-5, 1e-4, 3e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1)
 _BATCH_BUCKETS = (1, 2, 4, 8, 16, 32, 64)
@@ -27,46 +26,47 @@ _SECONDS_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 
 
 
 class Metrics:
-    def __init__(self, predictor: Predictor, queue_length: Callable[[], int]) -> None:
+    def __init__(self, predictor: Predictor, gauges: Gauges, shared: Path | None = None) -> None:
+        """With workers, `shared` is the folder that PROMETHEUS_MULTIPROC_DIR names."""
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
+        self.gauges = gauges
         self._predictor = predictor
-        self._recent_answers: deque[bool] = deque(maxlen=_WINDOW)
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        if shared:
+            MultiProcessCollector(self._registry, str(shared))  # type: ignore[no-untyped-call]
+        else:
+            ProcessCollector(registry=self._registry)
+        registry = None if shared else self._registry
 
-        predictions = self._counter("predictions", "Decisions made.", "outcome")
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"demur_{name}", text, labels, registry=registry)
+
+        def histogram(name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+            return Histogram(f"demur_{name}", text, labels, buckets=buckets, registry=registry)
+
+        predictions = counter("predictions", "Decisions made.", "outcome")
         self._answered = predictions.labels("answered")
         self._abstained = predictions.labels("abstained")
-        self._abstentions = self._counter(
-            "abstentions", "Abstentions, by reason and best candidate.", "reason", "class"
+        self.errors = counter("errors", "Refused or failed requests and instances.", "code")
+        self._u_score = histogram("u_score", "U-Scores.", _U_SCORE_BUCKETS)
+        self._variance = histogram("mc_variance", "MC-dropout variance.", _VARIANCE_BUCKETS)
+        self.batch_size = histogram("batch_size", "Inputs in a batch.", _BATCH_BUCKETS)
+        # `labels` checks its arguments and takes a lock each time.
+        self._abstentions: Callable[..., Counter] = cache(
+            counter("abstentions", "Abstentions, by best candidate.", "reason", "class").labels
         )
-        self.errors = self._counter("errors", "Refused or failed requests and instances.", "code")
-
-        self._u_score = self._histogram("u_score", "U-Scores.", _U_SCORE_BUCKETS)
-        self._variance = self._histogram("mc_variance", "MC-dropout variance.", _VARIANCE_BUCKETS)
-        self.batch_size = self._histogram("batch_size", "Inputs in a batch.", _BATCH_BUCKETS)
-        self.duration = self._histogram(
-            "request_duration_seconds", "Time to reply.", _SECONDS_BUCKETS, "route", "status"
-        )
-
-        recent = f"of the last {_WINDOW} decisions"
-        self._gauge("coverage", f"Share answered {recent}.", self._coverage)
-        self._gauge("abstention_rate", f"Share abstained {recent}.", lambda: 1 - self._coverage())
-        self._gauge("coverage_target", "Coverage asked for or expected.", self._coverage_target)
-        self._gauge(
-            "threshold", "Highest U-Score answered.", lambda: predictor.active.rule.threshold
-        )
-        self._gauge("policy_version", "Version of the policy.", lambda: predictor.active.version)
-        self._gauge("queue_length", "Inputs admitted and not yet scored.", queue_length)
-        Info("demur_model", "The model being served.", registry=self.registry).info(
-            {"model_version": predictor.model_version, "device": predictor.model.device.name}
+        self._duration: Callable[..., Histogram] = cache(
+            histogram(
+                "request_duration_seconds", "Time to reply.", _SECONDS_BUCKETS, "route", "status"
+            ).labels
         )
 
     def record(self, decision: Decision) -> None:
-        self._recent_answers.append(not decision.abstained)
+        self.gauges.record(decision.abstained)
         if decision.abstained:
             self._abstained.inc()
-            self._abstentions.labels(decision.reason, decision.candidates[0].label).inc()
+            self._abstentions(decision.reason, decision.candidates[0].label).inc()
         else:
             self._answered.inc()
         if decision.u_score is not None:
@@ -74,42 +74,27 @@ class Metrics:
         if decision.mc_variance is not None:
             self._variance.observe(decision.mc_variance)
 
-    def _coverage(self) -> float:
-        recent = self._recent_answers
-        return sum(recent) / len(recent) if recent else math.nan
+    def time_request(self, route: str, status: int, seconds: float) -> None:
+        self._duration(route, status).observe(seconds)
 
-    def _coverage_target(self) -> float:
-        active = self._predictor.active
-        asked = active.policy.coverage
-        return active.expected.coverage if asked is None else asked
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
 
-    def _counter(self, name: str, text: str, *labels: str) -> Counter:
-        return Counter(f"demur_{name}", text, labels, registry=self.registry)
-
-    def _histogram(
-        self, name: str, text: str, buckets: tuple[float, ...], *labels: str
-    ) -> Histogram:
-        return Histogram(f"demur_{name}", text, labels, buckets=buckets, registry=self.registry)
-
-    def _gauge(self, name: str, text: str, read: Callable[[], float]) -> None:
-        Gauge(f"demur_{name}", text, registry=self.registry).set_function(read)
-
-
-class TimeRequests:
-    """ASGI middleware that times each request under its route's template."""
-
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self._app = app
-        self._duration = metrics.duration
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started = time.perf_counter()
-
-        async def send_and_time(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                route = getattr(scope.get("route"), "path", "other")
-                seconds = time.perf_counter() - started
-                self._duration.labels(route, message["status"]).observe(seconds)
-            await send(message)
-
-        await self._app(scope, receive, send_and_time)
+    def collect(self) -> list[Metric]:
+        """The gauges, read when Prometheus asks."""
+        predictor, active = self._predictor, self._predictor.active
+        coverage, asked = self.gauges.coverage(), active.policy.coverage
+        target = active.expected.coverage if asked is None else asked
+        gauges = (
+            ("coverage", f"Share answered of the last {WINDOW} decisions.", coverage),
+            ("abstention_rate", f"Share abstained of the last {WINDOW} decisions.", 1 - coverage),
+            ("coverage_target", "Coverage asked for or expected.", target),
+            ("threshold", "Highest U-Score answered.", active.rule.threshold),
+            ("policy_version", "Version of the policy.", active.version),
+            ("queue_length", "Inputs admitted and not yet scored.", self.gauges.queue_length()),
+        )
+        model = {"model_version": predictor.model_version, "device": predictor.model.device.name}
+        return [
+            *(GaugeMetricFamily(f"demur_{name}", text, value) for name, text, value in gauges),
+            InfoMetricFamily("demur_model", "The model being served.", model),
+        ]

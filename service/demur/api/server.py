@@ -1,52 +1,88 @@
 """Start the service: load the model, warm it, and only then open the port."""
 
+import gc
 import logging
 import socket
+from pathlib import Path
 
 import uvicorn
 
 from demur.api.access import is_loopback
-from demur.api.app import create_app
+from demur.api.app import App
+from demur.api.gauges import Gauges
+from demur.api.metrics import Metrics
+from demur.api.policy_log import PolicyLog, SharedPolicyLog
 from demur.api.service import Service
 from demur.api.settings import Settings
 from demur.bundle import default_bundle_path
 from demur.errors import SettingsError
+from demur.machine import usable_cpus
 from demur.predictor import Predictor
 from demur.selection.policy import policy_from_flags
 
 logger = logging.getLogger(__name__)
 
 
-def load_service(settings: Settings) -> Service:
+def load_service(
+    settings: Settings, shared: Path | None = None, gauges: Gauges | None = None
+) -> Service:
+    """`shared` and `gauges` are what a worker has in common with the others."""
     path = settings.bundle or default_bundle_path()
-    policy = policy_from_flags(settings.coverage, settings.max_error)
-    predictor = Predictor(path, policy=policy, device=settings.device)
-    predictor.score([predictor.bundle.manifest.input.blank()])
+    predictor = Predictor(
+        path,
+        policy=policy_from_flags(settings.coverage, settings.max_error),
+        device=settings.device,
+        threads=max(1, usable_cpus() // settings.workers),
+    )
     name, device = settings.name or path.absolute().name, predictor.model.device
     logger.info(
         "Model %s (%s) on %s: %s", name, predictor.model_version, device.name, device.reason
     )
-    return Service(predictor, settings, name)
+    log = SharedPolicyLog(shared) if shared else PolicyLog()
+    service = Service(
+        predictor, settings, name, log, Metrics(predictor, gauges or Gauges(), shared)
+    )
+    service.warm_up()
+    return service
 
 
-def serve(settings: Settings) -> None:
-    app = create_app(load_service(settings))
-    if not settings.admin_key and not is_loopback(settings.host):
-        logger.warning("DEMUR_ADMIN_KEY is not set, so the policy cannot be changed while running")
-    config = uvicorn.Config(app, log_level="warning", access_log=False, proxy_headers=False)
-    with _listen(settings.host, settings.port) as listener:
-        host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        logger.info("Listening on http://%s:%d", host, listener.getsockname()[1])
-        uvicorn.Server(config).run([listener])
+def serve_alone(settings: Settings) -> None:
+    server = make_server(load_service(settings))
+    with listen(settings.host, settings.port) as listener:
+        announce(settings, listener)
+        server.run([listener])
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def make_server(service: Service) -> uvicorn.Server:
+    config = uvicorn.Config(
+        App(service),
+        log_level="error",  # Its warnings are about clients' malformed requests.
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        ws="none",
+    )
+    config.load()
+    # A full collection walks every object of every library, and shows in the slowest replies.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 100)
+    return uvicorn.Server(config)
+
+
+def listen(host: str, port: int, *, reuse_port: bool = False) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family, reuse_port=reuse_port)
     except OSError as error:
         raise SettingsError(
             f"cannot listen on {host}:{port}: {error.strerror}; choose another --host or --port"
         ) from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def announce(settings: Settings, listener: socket.socket) -> None:
+    if not settings.admin_key and not is_loopback(settings.host):
+        logger.warning("DEMUR_ADMIN_KEY is not set, so the policy cannot be changed while running")
+    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+    logger.info("Listening on http://%s:%d", host, listener.getsockname()[1])

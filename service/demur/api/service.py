@@ -2,72 +2,123 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+import time
+from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
-from demur.api.bodies import Question
+from demur.api.admission import Admission
+from demur.api.bodies import JsonLimits, Question
 from demur.api.metrics import Metrics
+from demur.api.policy_log import PolicyLog
 from demur.api.schemas import PolicyChange, PolicyReply, PolicyUpdate
 from demur.api.settings import Settings
 from demur.decision import Decision
 from demur.errors import DemurError, InputError, StalePolicyError
-from demur.inputs import Encoded
-from demur.predictor import Predictor
+from demur.inputs import Encoded, TableSchema
+from demur.machine import usable_cpus
+from demur.predictor import ActivePolicy, Predictor
 from demur.runtime.batcher import Batcher
 from demur.runtime.model import MAX_BATCH_SIZE
 from demur.selection.scores import Scores
 
 logger = logging.getLogger(__name__)
 
+_SPARE_JSON_VALUES = 1_000_000
+
 
 class Service:
     """Used from the event loop alone, so no policy change can split a reply."""
 
-    def __init__(self, predictor: Predictor, settings: Settings, name: str) -> None:
+    def __init__(
+        self, predictor: Predictor, settings: Settings, name: str, log: PolicyLog, metrics: Metrics
+    ) -> None:
         self.predictor = predictor
         self.settings = settings
         self.name = name
-        self.batcher = Batcher(
-            self._score, max_batch_size=MAX_BATCH_SIZE, capacity=settings.max_queue
+        self.metrics = metrics
+        self.batcher = Batcher(self._score, max_batch_size=MAX_BATCH_SIZE)
+        self.admission = Admission(settings, self.batcher)
+        self._log = log
+        self._decoders = ThreadPoolExecutor(usable_cpus(), thread_name_prefix="decoding")
+
+        schema = predictor.bundle.manifest.input
+        self._takes_rows = isinstance(schema, TableSchema)
+        width = len(schema.columns) + len(schema.ignored) if isinstance(schema, TableSchema) else 1
+        instances = min(settings.max_instances, settings.max_queue)
+        self.json_limits = JsonLimits(
+            settings.max_json_depth, instances, values=instances * width + _SPARE_JSON_VALUES
         )
-        self.metrics = Metrics(predictor, lambda: self.batcher.reserved)
-        self.history: list[PolicyChange] = []
-        self._record_policy(author=None, note="Set at start-up")
+        self._record(predictor.active, author=None, note="Set at start-up")
+
+    def warm_up(self) -> None:
+        """Run the model until its pace is known. The first run also allocates, so is not timed."""
+        for attempt, sample in enumerate(self.predictor.samples[:3]):
+            started = time.perf_counter()
+            self.predictor.score([sample])
+            if attempt:
+                self.batcher.pace.record(1, time.perf_counter() - started)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        with self._decoders:
+            async with self.batcher.running():
+                yield
 
     async def answer(self, questions: Sequence[Question]) -> list[Decision | DemurError]:
         """Return a decision or an error for each question, in order."""
-        with self.batcher.reserve(len(questions)):
+        self.admission.enter(len(questions))
+        try:
+            self.metrics.gauges.set_queue_length(self.admission.inputs)
             # A row is encoded in less time than a hand-over to a thread takes.
-            if len(questions) == 1 and not isinstance(questions[0].source, bytes):
-                encoded = self._encode(questions)
+            if self._takes_rows:
+                encoded = [self._encode(question) for question in questions]
             else:
-                encoded = await asyncio.to_thread(self._encode, questions)
+                encoded = await self._decode(questions)
             scored = iter(await self.batcher.submit([e for e in encoded if isinstance(e, Encoded)]))
-        results = [next(scored) if isinstance(each, Encoded) else each for each in encoded]
+        finally:
+            self.admission.leave(len(questions))
+            self.metrics.gauges.set_queue_length(self.admission.inputs)
+        active = self._active()
         return [
-            self._decide(result, question) if isinstance(result, Scores) else result
-            for result, question in zip(results, questions, strict=True)
+            self._decide(next(scored) if isinstance(each, Encoded) else each, question, active)
+            for each, question in zip(encoded, questions, strict=True)
         ]
 
     def current_policy(self) -> PolicyReply:
-        return PolicyReply.of(self.predictor.active, self.predictor.model_version)
+        return PolicyReply.of(self._active(), self.predictor.model_version)
+
+    def history(self) -> list[PolicyChange]:
+        return self._log.read()
+
+    def render_metrics(self) -> bytes:
+        self._active()
+        return self.metrics.render()
 
     def change_policy(self, update: PolicyUpdate) -> PolicyReply:
-        predictor = self.predictor
-        version = predictor.active.version
-        if update.expected_version not in (None, version):
-            raise StalePolicyError(f"expected_version is stale: the policy is at version {version}")
-        if update.dry_run:
-            preview = predictor.preview(update.policy, version)
-            return PolicyReply.of(preview, predictor.model_version)
-        predictor.policy = update.policy
-        self._record_policy(update.author, update.note)
-        return self.current_policy()
+        while True:
+            version = self._active().version
+            if update.expected_version not in (None, version):
+                raise StalePolicyError(
+                    f"expected_version is stale: the policy is at version {version}"
+                )
+            new = self.predictor.preview(update.policy, version if update.dry_run else version + 1)
+            if update.dry_run or self._record(new, update.author, update.note):
+                return PolicyReply.of(new, self.predictor.model_version)
 
-    def _record_policy(self, author: str | None, note: str | None) -> None:
-        reply = self.current_policy()
+    def _active(self) -> ActivePolicy:
+        """The policy in force: the log's last, whichever worker wrote it."""
+        latest, predictor = self._log.read()[-1], self.predictor
+        if latest.version != predictor.active.version:
+            predictor.active = predictor.preview(latest.policy, latest.version)
+        return predictor.active
+
+    def _record(self, active: ActivePolicy, author: str | None, note: str | None) -> bool:
+        reply = PolicyReply.of(active, self.predictor.model_version)
         change = PolicyChange(**dict(reply), time=datetime.now(UTC), author=author, note=note)
-        self.history.append(change)
+        if not self._log.append(change):
+            return False
         logger.info(
             "Policy %d%s: %s, threshold %.4g, expected coverage %.3f",
             reply.version,
@@ -76,20 +127,27 @@ class Service:
             reply.effective.threshold,
             reply.effective.expected_coverage,
         )
+        return True
 
-    def _encode(self, questions: Sequence[Question]) -> list[Encoded | InputError]:
-        sources = (question.source for question in questions)
-        return [s if isinstance(s, InputError) else self.predictor.try_encode(s) for s in sources]
+    async def _decode(self, questions: Sequence[Question]) -> list[Encoded | InputError]:
+        """One at a time, so that a long request neither blocks others nor outlives its client."""
+        loop = asyncio.get_running_loop()
+        return [await loop.run_in_executor(self._decoders, self._encode, q) for q in questions]
+
+    def _encode(self, question: Question) -> Encoded | InputError:
+        source = question.source
+        return source if isinstance(source, InputError) else self.predictor.try_encode(source)
 
     def _score(self, batch: Sequence[Encoded]) -> list[Scores]:
         scores = self.predictor.score(batch)
         self.metrics.batch_size.observe(len(batch))
         return scores
 
-    def _decide(self, scores: Scores, question: Question) -> Decision:
-        predictor = self.predictor
-        decision = predictor.decide(
-            scores, predictor.active, id=question.id, details=question.details
-        )
+    def _decide(
+        self, scores: Scores | DemurError, question: Question, active: ActivePolicy
+    ) -> Decision | DemurError:
+        if isinstance(scores, DemurError):
+            return scores
+        decision = self.predictor.decide(scores, active, id=question.id, details=question.details)
         self.metrics.record(decision)
         return decision

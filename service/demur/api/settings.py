@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, PositiveInt, SecretStr, ValidationError
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from demur.errors import SettingsError, describe
@@ -18,6 +18,7 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65535)
     device: DeviceName = "auto"
+    workers: PositiveInt = 1
     coverage: float | None = None
     max_error: float | None = None
 
@@ -25,8 +26,12 @@ class Settings(BaseSettings):
     api_key: SecretStr | None = None
 
     max_body_bytes: PositiveInt = 64 * 2**20
+    max_body_seconds: PositiveFloat = 60
+    max_buffered_bytes: PositiveInt = 512 * 2**20
     max_instances: PositiveInt = 1024
+    max_json_depth: int = Field(default=32, ge=4, le=200)  # The parser itself stops at 200.
     max_queue: PositiveInt = 2048
+    max_wait_seconds: PositiveFloat = 1
 
     @classmethod
     def from_flags(cls, **flags: Any) -> Self:

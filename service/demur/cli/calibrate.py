@@ -1,7 +1,14 @@
 """`demur calibrate`."""
 
 from demur.cli.extras import needs_train_extra
-from demur.cli.options import BundleArgument, DataArgument, DeviceOption, ExamplesOption, OutOption
+from demur.cli.options import (
+    BundleArgument,
+    DataArgument,
+    DeviceOption,
+    ExamplesOption,
+    GroupOption,
+    OutOption,
+)
 from demur.cli.summary import print_new_bundle
 
 
@@ -9,6 +16,7 @@ def calibrate(
     bundle: BundleArgument,
     data: DataArgument,
     out: OutOption,
+    group: GroupOption = None,
     examples: ExamplesOption = False,
     device: DeviceOption = "auto",
 ) -> None:
@@ -16,5 +24,5 @@ def calibrate(
     with needs_train_extra("demur calibrate"):
         from demur_training.calibration import recalibrate
 
-    recalibrate(bundle, data, out, examples=examples, device=device)
+    recalibrate(bundle, data, out, group=group, examples=examples, device=device)
     print_new_bundle(out)

@@ -7,11 +7,27 @@ from typer import Argument, Option
 
 from demur.runtime.devices import DeviceName
 
+_TABLES = "Tables"
+
 BundleArgument = Annotated[Path, Argument(help="A folder that `demur train` wrote.")]
 DataArgument = Annotated[
     Path, Argument(help="A folder of class folders, a path,label list, an .npz or a table.")
 ]
 OutOption = Annotated[Path, Option(help="The new bundle's folder. Nothing is overwritten.")]
+TargetOption = Annotated[str | None, Option(help="The column to predict.", rich_help_panel=_TABLES)]
+DropOption = Annotated[
+    list[str] | None, Option(help="Leave this column out. Repeatable.", rich_help_panel=_TABLES)
+]
+KeepOption = Annotated[
+    list[str] | None,
+    Option(help="Use this column though it looks like an id or a leak.", rich_help_panel=_TABLES),
+]
+NoHeaderOption = Annotated[
+    bool, Option("--no-header", help="Name the columns c1, c2, ...", rich_help_panel=_TABLES)
+]
+GroupOption = Annotated[
+    str | None, Option(help="A column, such as a patient's id, whose rows are not independent.")
+]
 CoverageOption = Annotated[
     float | None, Option(help="The share of inputs to answer, from 0 to 1.", show_default="0.8")
 ]

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
+from demur.cli.decision_files import write_csv
 from demur.cli.options import BundleArgument, CoverageOption, DeviceOption, MaxErrorOption
-from demur.datasets import Dataset, read_for_model
+from demur.datasets import read_for_model
 from demur.decision import Decision, Failure
 from demur.errors import DataError, InputError
 from demur.predictor import Predictor
@@ -20,6 +21,9 @@ def predict(
     inputs: Annotated[list[Path], Argument(help="Images, folders, lists, .npz files or tables.")],
     coverage: CoverageOption = None,
     max_error: MaxErrorOption = None,
+    out: Annotated[
+        Path | None, Option(help="Write a new CSV file here, in place of printing.")
+    ] = None,
     device: DeviceOption = "auto",
 ) -> None:
     """Print one decision per input, as a line of JSON, in input order."""
@@ -27,21 +31,24 @@ def predict(
     schema = predictor.bundle.manifest.input
     datasets = [read_for_model(path, schema, labelled=False) for path in inputs]
     failures = []
-    for dataset in datasets:
-        for row, result in enumerate(_decide(predictor, dataset)):
+
+    def results() -> Iterator[Decision | Failure]:
+        for dataset in datasets:
+            scored = score_each(predictor, dataset, range(len(dataset)), find_twins=False)
+            for row, result in enumerate(scored):
+                if isinstance(result, InputError):
+                    failures.append(f"{dataset.locate(row)}: {result}")
+                    yield Failure.of(result, dataset.ids[row])
+                else:
+                    yield predictor.decide(result.scores, predictor.active, id=dataset.ids[row])
+
+    if out:
+        write_csv(out, results())
+    else:
+        for result in results():
             print(result.model_dump_json())
-            if isinstance(result, Failure):
-                failures.append(f"{dataset.locate(row)}: {result.error.message}")
     if failures:
         total = sum(map(len, datasets))
         raise DataError(
             f"{len(failures):,} of {total:,} inputs cannot be read; first, {failures[0]}"
         )
-
-
-def _decide(predictor: Predictor, dataset: Dataset) -> Iterator[Decision | Failure]:
-    for id, result in zip(dataset.ids, score_each(predictor, dataset.inputs), strict=True):
-        if isinstance(result, InputError):
-            yield Failure.of(result, id)
-        else:
-            yield predictor.decide(result.scores, predictor.active, id=id)

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from demur.cli.options import CoverageOption, MaxErrorOption
+from demur.cli.terminal import set_up_output
 from demur.runtime.devices import DeviceName
 
 
@@ -21,23 +22,30 @@ def serve(
         DeviceName | None,
         Option(help="`cuda` refuses to start without a GPU.", show_default="auto"),
     ] = None,
+    workers: Annotated[
+        int | None, Option(help="Processes, under one policy.", show_default="1")
+    ] = None,
     name: Annotated[
         str | None, Option(help="The model's name.", show_default="the bundle folder's")
     ] = None,
 ) -> None:
     """Serve a bundle over HTTP. Each flag is also a variable, such as DEMUR_PORT."""
     # Imported here, so that the other commands start without the web stack.
-    from demur.api import server
+    from demur.api.server import serve_alone
     from demur.api.settings import Settings
+    from demur.api.workers import serve_with_workers
 
-    server.serve(
-        Settings.from_flags(
-            bundle=bundle,
-            host=host,
-            port=port,
-            coverage=coverage,
-            max_error=max_error,
-            device=device,
-            name=name,
-        )
+    settings = Settings.from_flags(
+        bundle=bundle,
+        host=host,
+        port=port,
+        coverage=coverage,
+        max_error=max_error,
+        device=device,
+        workers=workers,
+        name=name,
     )
+    if settings.workers == 1:
+        serve_alone(settings)
+    else:
+        serve_with_workers(settings, set_up_worker=set_up_output)

@@ -1,33 +1,38 @@
 """`demur train`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
 from demur.cli.extras import needs_train_extra
-from demur.cli.options import DataArgument, DeviceOption, ExamplesOption, OutOption
+from demur.cli.options import (
+    DataArgument,
+    DeviceOption,
+    DropOption,
+    ExamplesOption,
+    GroupOption,
+    KeepOption,
+    NoHeaderOption,
+    OutOption,
+    TargetOption,
+)
 from demur.cli.summary import print_new_bundle
 
-_TABLES = "Tables"
 _IMAGES = "Images"
 
 
 def train(
     data: DataArgument,
     out: OutOption,
-    target: Annotated[
-        str | None, Option(help="The column to predict.", rich_help_panel=_TABLES)
-    ] = None,
-    drop: Annotated[
-        list[str] | None, Option(help="Leave this column out. Repeatable.", rich_help_panel=_TABLES)
-    ] = None,
-    keep: Annotated[
-        list[str] | None,
-        Option(help="Use this column though it looks like an id.", rich_help_panel=_TABLES),
-    ] = None,
-    no_header: Annotated[
-        bool, Option("--no-header", help="Name the columns c1, c2, ...", rich_help_panel=_TABLES)
-    ] = False,
+    target: TargetOption = None,
+    drop: DropOption = None,
+    keep: KeepOption = None,
+    no_header: NoHeaderOption = False,
+    group: GroupOption = None,
+    split: Annotated[
+        Literal["random", "ordered"],
+        Option(help="`ordered` validates and calibrates on the last rows, taken as the newest."),
+    ] = "random",
     backbone: Annotated[
         str | None,
         Option(
@@ -42,6 +47,10 @@ def train(
     ] = None,
     fine_tune: Annotated[
         bool, Option("--fine-tune", help="Train the backbone too.", rich_help_panel=_IMAGES)
+    ] = False,
+    int8: Annotated[
+        bool,
+        Option("--int8", help="Quantise the frozen backbone, for CPUs.", rich_help_panel=_IMAGES),
     ] = False,
     method: Annotated[str, Option(help="`revar`, or `erm` for equal weights.")] = "revar",
     epochs: Annotated[
@@ -61,10 +70,13 @@ def train(
         target=target,
         drop=drop or (),
         keep=keep or (),
+        group=group,
+        split=split,
         has_header=not no_header,
         backbone=backbone,
         image_size=image_size,
         fine_tune=fine_tune,
+        int8=int8,
         method=method,
         epochs=epochs,
         seed=seed,

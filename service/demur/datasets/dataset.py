@@ -1,19 +1,41 @@
 """What every kind of data file becomes."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, overload
 
 from demur.errors import DataError
 from demur.inputs import Input
 from demur.inputs.cells import DecimalMark
+from demur.inputs.dates import DateOrder
 
 logger = logging.getLogger(__name__)
 
 # Which part to take from data that comes already split.
 Part = Literal["train", "test"]
+
+
+class OnDemand(Sequence[Input]):
+    """Inputs that are made when asked for, as all of them at once would fill the memory."""
+
+    def __init__(self, length: int, make: Callable[[int], Input]) -> None:
+        self._places = range(length)
+        self._make = make
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    @overload
+    def __getitem__(self, index: int) -> Input: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Input]: ...
+    def __getitem__(self, index: int | slice) -> Input | Sequence[Input]:
+        if isinstance(index, slice):
+            places = self._places[index]
+            return OnDemand(len(places), lambda place: self._make(places[place]))
+        return self._make(self._places[index])
 
 
 @dataclass(frozen=True)
@@ -24,8 +46,12 @@ class Dataset:
     ids: Sequence[str]  # A file's path, or a row's number from 1.
     inputs: Sequence[Input]
     labels: Sequence[str | None]  # None where the data gives no label.
-    columns: tuple[str, ...] = ()  # A table's columns, without the target.
     target: str | None = None  # The column that the labels came from.
+    group: str | None = None  # The column that the groups came from.
+    groups: Sequence[str | None] = ()
+    # For a table: the cells of every column but the target, and how the file wrote them.
+    columns: Mapping[str, list[str]] = field(default_factory=dict)
+    date_orders: Mapping[str, DateOrder | None] = field(default_factory=dict)
     decimal_mark: DecimalMark | None = None
 
     def __len__(self) -> int:

@@ -22,8 +22,8 @@ _MOST_SPLITS = 5  # More folders than this are classes, though one be trains and
 
 def read_folder(root: Path, part: Part | None) -> Dataset:
     """List the images by path. With no `part`, a folder that is already split is read whole."""
-    if part:
-        root = _descend_to_part(root, part)
+    if part and (splits := find_splits(root)):
+        root = _choose_part(root, splits, part)
     files = sorted(_walk(root, ancestors=frozenset()), key=str)
     images = [path for path in files if _is_image(path.relative_to(root))]
     if skipped := sorted(set(files) - set(images)):
@@ -40,14 +40,19 @@ def read_folder(root: Path, part: Part | None) -> Dataset:
     )
 
 
-def _descend_to_part(root: Path, part: Part) -> Path:
+def find_splits(root: Path) -> dict[Path, str | None]:
+    """Map each subfolder that is a split, not a class, to "train", "test" or None for others."""
     folders = [path for path in _entries(root) if path.is_dir() and not _is_hidden(path.name)]
-    splits = {path: match for path in folders if (match := _SPLIT_WORD.search(path.name))}
+    splits = {path: m.lastgroup for path in folders if (m := _SPLIT_WORD.search(path.name))}
     # Names alone settle it for a train and its counterpart. Otherwise the layout must agree.
-    is_pair = len({bool(match["train"]) for match in splits.values()}) == 2
+    is_pair = len({part == "train" for part in splits.values()}) == 2
     if not splits or len(folders) > _MOST_SPLITS or not (is_pair or _hold_same_classes(folders)):
-        return root
-    wanted = [path for path, match in splits.items() if match[part]]
+        return {}
+    return splits
+
+
+def _choose_part(root: Path, splits: dict[Path, str | None], part: Part) -> Path:
+    wanted = [path for path in splits if splits[path] == part]
     if len(wanted) != 1:
         names = listing(path.name for path in splits)
         raise DataError(f"{root} holds the splits {names}, not classes; name one of them")

@@ -5,6 +5,7 @@ import csv
 import io
 import logging
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -25,7 +26,7 @@ def read_grid(path: Path) -> Grid:
     """Return the rows from the first filled one to the last, less empty lines and padding."""
     read = {".parquet": _read_parquet, ".xlsx": _read_workbook}.get(path.suffix.lower(), _read_text)
     try:
-        rows = [["" if cell is None else str(cell).strip() for cell in row] for row in read(path)]
+        rows = list(map(_as_text, read(path)))
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror or error}") from error
     except ImportError as error:
@@ -38,8 +39,14 @@ def read_grid(path: Path) -> Grid:
     return [row for row in rows[filled[0] : filled[-1] + 1] if len(row) > 1 or any(row)]
 
 
+def _as_text(row: Iterable[object]) -> list[str]:
+    # Most cells repeat another, and interning holds each text once.
+    return ["" if cell is None else sys.intern(str(cell).strip()) for cell in row]
+
+
 def _read_text(path: Path) -> Iterable[Iterable[object]]:
     text = _decode(path)
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
     if declared := _DECLARED_DELIMITER.match(text):
         return _parse(path, text[declared.end() :], declared[1])
     delimiter = max(_DELIMITERS, key=lambda candidate: _fit(text, candidate))
@@ -57,7 +64,7 @@ def _parse(path: Path, text: str, delimiter: str) -> Grid:
     """Allow stray quotes, unless one swallows the lines after it."""
     rows: Grid = []
     try:
-        rows.extend(_split(text, delimiter, strict=True))
+        rows.extend([*map(sys.intern, row)] for row in _split(text, delimiter, strict=True))
     except csv.Error as error:
         line = len(rows) + 1
         rows = list(_split(text, delimiter))

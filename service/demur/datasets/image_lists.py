@@ -1,5 +1,6 @@
 """Read a table that lists image files, as in `path,label`."""
 
+import os
 from pathlib import Path
 
 from demur.datasets.dataset import Dataset
@@ -13,10 +14,10 @@ def is_image_list(path: Path, grid: Grid) -> bool:
     """Whether rows name images that exist, or name images and little else."""
     images = [cell for row in grid[:20] for cell in row if _is_image_path(cell)]
     plainly_a_list = bool(images) and (usual_width(grid) <= 2 or "path" in map(str.lower, grid[0]))
-    return plainly_a_list or any(_locate(path, cell).is_file() for cell in images)
+    return plainly_a_list or any(os.path.isfile(_locate(path, cell)) for cell in images)  # noqa: PTH113
 
 
-def read_image_list(path: Path, grid: Grid, target: str | None = None) -> Dataset:
+def read_image_list(path: Path, grid: Grid, target: str | None, group: str | None) -> Dataset:
     """Paths are relative to the list's own folder. The header is optional."""
     first_row = grid[0] if grid else []
     names = None
@@ -29,13 +30,22 @@ def read_image_list(path: Path, grid: Grid, target: str | None = None) -> Datase
         raise DataError(
             f"{path} should list image files, as in path,label; it has {listing(table.columns)}"
         )
-    others = [name for name in table.columns if name != files]
+    group = table.require(group) if group else None
+    others = [name for name in table.columns if name not in (files, group)]
     only_other = others[0] if len(others) == 1 else None
     label = table.require(target) if target else table.find("label") or only_other
     images = [_locate(path, cell) for cell in table.columns[files]]
     # With one column of labels there is nothing to remember, and other lists may rename it.
-    remembered = None if only_other else label
-    return Dataset(path, list(map(str, images)), images, table.labels(label), target=remembered)
+    remembered = None if only_other and not group else label
+    return Dataset(
+        path=path,
+        ids=list(map(str, images)),
+        inputs=images,
+        labels=table.categories(label),
+        target=remembered,
+        group=group,
+        groups=table.categories(group) if group else (),
+    )
 
 
 def _locate(list_path: Path, cell: str) -> Path:

@@ -4,9 +4,11 @@ import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from demur.datasets.dataset import Dataset
+from demur.datasets.dataset import Dataset, OnDemand
+from demur.datasets.date_formats import DateOrders, with_plain_dates
 from demur.datasets.grids import Grid
 from demur.datasets.number_formats import with_plain_numbers
 from demur.errors import DataError, listing, suggestion
@@ -25,36 +27,50 @@ class Table:
 
     def find(self, name: str) -> str | None:
         """Return the file's spelling of a column's name."""
-        return next((own for own in self.columns if name_key(own) == name_key(name)), None)
+        return self._spellings.get(name_key(name))
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {name_key(name): name for name in self.columns}
 
     def require(self, name: str) -> str:
         if own := self.find(name):
             return own
         raise DataError(f"{self.path} has no column {name!r}; {suggestion(name, self.columns)}")
 
-    def labels(self, target: str | None) -> list[str | None]:
-        cells = self.columns[target] if target else [""] * len(self.numbers)
-        return [as_category(cell) for cell in cells]
+    def categories(self, name: str | None) -> list[str | None]:
+        cells = self.columns[name] if name else [""] * len(self.numbers)
+        meanings = {cell: as_category(cell) for cell in set(cells)}
+        return [meanings[cell] for cell in cells]
 
     def as_dataset(
         self,
         features: Sequence[str],
         target: str | None,
+        group: str | None,
         *,
+        dates: DateOrders,
         untouched: Collection[str] = (),
         usual_mark: DecimalMark | None = None,
     ) -> Dataset:
-        """Numbers are brought to plain form, except in `untouched` columns."""
-        used = {name: self.columns[name] for name in features if name not in untouched}
-        plain, decimal_mark = with_plain_numbers(self.path, used, usual_mark)
-        rows = zip(*(plain.get(name, self.columns[name]) for name in features), strict=True)
+        """The columns of `dates`, and numbers outside `untouched`, are brought to plain form."""
+        columns = {name: self.columns[name] for name in features}
+        plain_dates, date_orders = with_plain_dates(self.path, columns, dates)
+        rest = {n: cells for n, cells in columns.items() if n not in dates and n not in untouched}
+        plain_numbers, decimal_mark = with_plain_numbers(self.path, rest, usual_mark)
+        columns |= plain_dates | plain_numbers
         return Dataset(
             path=self.path,
             ids=[str(number) for number in self.numbers],
-            inputs=[dict(zip(features, row, strict=True)) for row in rows],
-            labels=self.labels(target),
-            columns=tuple(features),
+            inputs=OnDemand(
+                len(self.numbers), lambda row: {name: cells[row] for name, cells in columns.items()}
+            ),
+            labels=self.categories(target),
             target=target,
+            group=group,
+            groups=self.categories(group) if group else (),
+            columns=columns,
+            date_orders=date_orders,
             decimal_mark=decimal_mark,
         )
 
@@ -76,7 +92,8 @@ def make_table(path: Path, grid: Grid, names: Sequence[str] | None = None) -> Ta
     if not names or not grid:
         raise DataError(f"{path} has no rows of data")
     names = list(names)
-    while not names[-1] and len(names) > usual_width(grid):
+    width = usual_width(grid)
+    while len(names) > max(width, 1) and not names[-1]:
         names.pop()
     rows = {number: row for number, row in enumerate(grid, start=1) if any(row)}
     for number, row in rows.items():
@@ -85,16 +102,18 @@ def make_table(path: Path, grid: Grid, names: Sequence[str] | None = None) -> Ta
                 f"{path}: row {number} has {len(row)} cells, but there are {len(names)} columns"
             )
     columns: dict[str, list[str]] = {}
+    keys: set[str] = set()
     for position, name in enumerate(names):
         cells = ["" if row[position] in NAN_SPELLINGS else row[position] for row in rows.values()]
         if not name and not any(cells):
             continue
         name = name or f"Unnamed: {position}"  # As pandas calls its own index.
-        if name_key(name) in map(name_key, columns):
+        if name_key(name) in keys:
             raise DataError(
                 f"{path} has two columns named {name!r}; rename one, or pass --no-header if the "
                 "first row is data"
             )
+        keys.add(name_key(name))
         columns[name] = cells
     return Table(path, columns, list(rows))
 

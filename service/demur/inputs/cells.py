@@ -15,7 +15,7 @@ _MISSING = frozenset({"", "?"})
 # How programs write a missing value into a file. Sent as a number, it is refused.
 NAN_SPELLINGS = ("NaN", "nan")
 # Among categories these are ordinary values: NA is Namibia, and None is an answer.
-_MISSING_NUMBER = _MISSING | {"na", "n/a", "#n/a", "null", "none", "\\n", "-", "."}
+_MISSING_NUMBER = _MISSING | {"na", "n/a", "#n/a", "null", "none", "nat", "\\n", "-", "."}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _WHOLE_DECIMAL = re.compile(r"(-?(?:0|[1-9]\d*))\.0+", re.ASCII)
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -27,7 +27,7 @@ def as_number(value: object) -> float | None:
         return None
     if isinstance(value, str):
         text = value.strip().replace("\N{MINUS SIGN}", "-")
-        if text.casefold() in _MISSING_NUMBER:
+        if is_missing_number(text):
             return None
         if not _NUMBER.fullmatch(text):
             raise ValueError("expected a number, or null for a missing value")
@@ -62,6 +62,10 @@ def as_category(value: object) -> str | None:
 def name_key(name: str) -> str:
     """Reduce a column's name to what identifies it, whatever its case or padding."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def is_missing_number(text: str) -> bool:
+    return text.strip().casefold() in _MISSING_NUMBER
 
 
 def is_number(text: str) -> bool:

@@ -1,8 +1,7 @@
 """What every kind of input becomes."""
 
 import hashlib
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -11,16 +10,16 @@ from demur.decision import InputWarning
 OUT_OF_RANGE = "out_of_range"
 
 
-@dataclass(frozen=True, slots=True)
-class Encoded:
+class Encoded(NamedTuple):
     """One checked input, ready to join a batch."""
 
     tensor: NDArray[Any]
     warnings: tuple[InputWarning, ...] = ()
+    is_draft: bool = False  # Whether it is from a JPEG decoded at a reduced size.
 
     @property
     def out_of_range(self) -> bool:
-        return any(warning.code == OUT_OF_RANGE for warning in self.warnings)
+        return bool(self.warnings) and any(each.code == OUT_OF_RANGE for each in self.warnings)
 
     @property
     def digest(self) -> int:

@@ -4,15 +4,17 @@ import io
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-from demur.errors import InputError, TooLargeError
+from demur.errors import InputError, SettingsError, TooLargeError
 from demur.inputs.encoded import Encoded
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
@@ -20,7 +22,7 @@ ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 # Pillow knows many more formats, some of which run outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
-MAX_PIXELS = 80_000_000
+_DEFAULT_MAX_PIXELS = 80_000_000
 
 _OTHER_FORMATS = {
     "PDF": (0, b"%PDF"),
@@ -57,7 +59,15 @@ class ImageSchema(BaseModel):
     def encode(self, source: object) -> Encoded:
         if isinstance(source, Mapping):
             raise InputError("this model takes an image, not features")
-        image = decode(source).convert("L" if self.channels == 1 else "RGB")
+        image = _open(source)
+        full_size = image.size
+        if image is not source:
+            # A JPEG decodes several times faster at a half, a quarter or an eighth of its size.
+            image.draft(None, (2 * self.size, 2 * self.size))
+        is_draft = image.size != full_size
+        image = _load(image)
+        if image.mode != (mode := "L" if self.channels == 1 else "RGB"):
+            image = image.convert(mode)
         side = min(image.size)
         left, top = (image.width - side) / 2, (image.height - side) / 2
         square = image.resize(
@@ -65,19 +75,21 @@ class ImageSchema(BaseModel):
             Image.Resampling.BICUBIC,
             box=(left, top, left + side, top + side),
         )
-        return Encoded(np.asarray(square).reshape(self.size, self.size, self.channels))
+        return Encoded(
+            np.asarray(square).reshape(self.size, self.size, self.channels), is_draft=is_draft
+        )
 
-    def blank(self) -> Encoded:
-        return Encoded(np.zeros((self.size, self.size, self.channels), np.uint8))
+    def synthetic(self, random: np.random.Generator) -> Encoded:
+        """Blurred patches of colour, to warm a model or compare devices with."""
+        return self.encode(random.integers(256, size=(6, 6, 3), dtype=np.uint8))
 
 
 def decode(source: object) -> Image.Image:
     """Return the picture upright, as 8-bit grey or RGB, with transparency laid on white."""
-    image = _open(source)
-    if image.width * image.height > MAX_PIXELS:
-        raise _too_many_pixels()
-    if not image.width or not image.height:
-        raise InputError("image: it has no pixels")
+    return _load(_open(source))
+
+
+def _load(image: Image.Image) -> Image.Image:
     try:
         image.load()
     except Exception as error:  # Decoders raise many types on damaged data.
@@ -91,7 +103,21 @@ def decode(source: object) -> Image.Image:
 
 
 def _open(source: object) -> Image.Image:
+    """Read no more than the header."""
+    limit = max_pixels()
+    image = _from_source(source)
+    if image.width * image.height > limit:
+        raise _too_many_pixels()
+    if not image.width or not image.height:
+        raise InputError("image: it has no pixels")
+    return image
+
+
+def _from_source(source: object) -> Image.Image:
     match source:
+        case JpegImageFile() if source.tile and source.fp and not source.fp.closed:
+            source.fp.seek(0)  # Not yet decoded, so it can give the same tensor as its file.
+            return _from_bytes(source.fp.read())
         case Image.Image():
             return source
         case np.ndarray():
@@ -103,6 +129,8 @@ def _open(source: object) -> Image.Image:
                 return _from_bytes(Path(source).read_bytes())
             except OSError as error:
                 raise InputError(f"image: cannot read the file: {error.strerror}") from error
+            except ValueError as error:
+                raise InputError("image: its path holds a NUL character") from error
     raise InputError(f"image: expected a path, bytes or a PIL image, not {type(source).__name__}")
 
 
@@ -148,5 +176,16 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
+@cache
+def max_pixels() -> int:
+    """Read from the environment here, so that one limit holds for every command and for Python."""
+    text = os.environ.get("DEMUR_MAX_PIXELS") or str(_DEFAULT_MAX_PIXELS)
+    if not text.isdecimal() or not int(text):
+        raise SettingsError("DEMUR_MAX_PIXELS must be a whole number above 0")
+    if Image.MAX_IMAGE_PIXELS:  # Pillow's own guard must not come first.
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, int(text))
+    return int(text)
+
+
 def _too_many_pixels() -> TooLargeError:
-    return TooLargeError(f"image: it has more than {MAX_PIXELS:,} pixels")
+    return TooLargeError(f"image: it has more than {max_pixels():,} pixels (DEMUR_MAX_PIXELS)")

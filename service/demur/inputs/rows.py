@@ -12,12 +12,16 @@ from pydantic import BaseModel, ConfigDict, Field
 from demur.decision import InputWarning
 from demur.errors import InputError, listing, suggestion
 from demur.inputs.cells import DecimalMark, as_category, as_number, name_key
+from demur.inputs.dates import DateOrder, as_days
 from demur.inputs.encoded import OUT_OF_RANGE, Encoded
 
 Row = Mapping[str, object]
 
+MISSING_CODE = 1
+
 # A number is out of range when it lies beyond the training range by this share of its width.
 _RANGE_MARGIN = 0.5
+_DATE_MARGIN_DAYS = 3653
 
 
 class _Column(BaseModel):
@@ -50,6 +54,26 @@ class NumberColumn(_Column):
         return number, None if in_range else OUT_OF_RANGE
 
 
+class DateColumn(_Column):
+    """Encoded as days since 1970, held within the training range, with NaN for a missing value.
+
+    Traffic comes after training, so only a date ten years beyond that range is out of it.
+    """
+
+    type: Literal["date"] = "date"
+    minimum: float
+    maximum: float
+    order: DateOrder | None = Field(description="What the training file put first, if not years.")
+
+    def encode(self, value: object) -> tuple[float, str | None]:
+        """Return the tensor's entry and a warning code."""
+        days = as_days(value, self.order)
+        if days is None:
+            return math.nan, self._missing_warning
+        nearest = min(max(days, self.minimum), self.maximum)
+        return nearest, None if abs(days - nearest) <= _DATE_MARGIN_DAYS else OUT_OF_RANGE
+
+
 class CategoryColumn(_Column):
     """Encoded as 0 when unseen, 1 when missing, and from 2 in the order of `categories`."""
 
@@ -64,7 +88,7 @@ class CategoryColumn(_Column):
         """Return the tensor's entry and a warning code."""
         category = as_category(value)
         if category is None:
-            return 1, self._missing_warning
+            return MISSING_CODE, self._missing_warning
         code = self._codes.get(category) or self._loose_codes.get(_loosen(category))
         return (code, None) if code else (0, "unseen_category")
 
@@ -83,7 +107,7 @@ def _loosen(category: str) -> str:
     return category.lstrip("0") if category.isdigit() else category.casefold()
 
 
-Column = Annotated[NumberColumn | CategoryColumn, Field(discriminator="type")]
+Column = Annotated[NumberColumn | DateColumn | CategoryColumn, Field(discriminator="type")]
 
 
 class TableSchema(BaseModel):
@@ -114,8 +138,15 @@ class TableSchema(BaseModel):
                 warnings.append(InputWarning(code=warning, field=column.name))
         return Encoded(np.array(entries, np.float32), tuple(warnings))
 
-    def blank(self) -> Encoded:
-        return self.encode(dict.fromkeys(self.names))
+    def synthetic(self, random: np.random.Generator) -> Encoded:
+        """A row within the training ranges, to warm a model or compare devices with."""
+        entries = [
+            random.integers(c.code_count)
+            if c.type == "category"
+            else random.uniform(c.minimum, c.maximum)
+            for c in self.columns
+        ]
+        return Encoded(np.array(entries, np.float32))
 
     @cached_property
     def names(self) -> tuple[str, ...]:

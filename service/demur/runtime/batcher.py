@@ -2,43 +2,47 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager
+from copy import copy
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from demur.errors import DemurError, InferenceError, NotReadyError, OverloadedError
+from demur.errors import DemurError, InferenceError, NotReadyError
+from demur.runtime.pace import Pace
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 logger = logging.getLogger(__name__)
 
+# A longer batch gains no throughput, and delays those at its head.
+_BATCH_SECONDS = 0.1
+# Work this short is done on the event loop, since a hand-over to a thread would add half again.
+_INLINE_SECONDS = 0.001
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(slots=True)
 class _Job(Generic[Item, Result]):
-    item: Item
-    future: asyncio.Future[Result | DemurError]
+    items: Sequence[Item]
+    results: list[Result | DemurError]
+    future: asyncio.Future[list[Result | DemurError]]
 
 
 class Batcher(Generic[Item, Result]):
-    """Runs `process` on one thread. Whatever arrives during a batch forms the next one."""
+    """Runs `process` on one batch at a time. Whatever arrives meanwhile forms the next one."""
 
     def __init__(
-        self,
-        process: Callable[[Sequence[Item]], Sequence[Result]],
-        *,
-        max_batch_size: int,
-        capacity: int,
+        self, process: Callable[[Sequence[Item]], Sequence[Result]], *, max_batch_size: int
     ) -> None:
         self._process = process
         self._max_batch_size = max_batch_size
-        self._capacity = capacity
         self._queue: deque[_Job[Item, Result]] = deque()
         self._has_work = asyncio.Event()
-        self.reserved = 0
+        self.pace = Pace()
         self.alive = False
 
     @asynccontextmanager
@@ -52,61 +56,76 @@ class Batcher(Generic[Item, Result]):
                 worker.cancel()
                 await asyncio.wait([worker])
 
-    @contextmanager
-    def reserve(self, count: int) -> Iterator[None]:
-        """Hold places in the queue. Take them before decoding, so that a refusal is cheap."""
-        if self.reserved + count > self._capacity:
-            raise OverloadedError(f"the queue of {self._capacity} inputs is full; try again")
-        self.reserved += count
-        try:
-            yield
-        finally:
-            self.reserved -= count
-
-    async def submit(self, items: Sequence[Item]) -> list[Result | DemurError]:
-        """Return each item's result or error. Cancelling this drops the items still queued."""
+    def submit(self, items: Sequence[Item]) -> asyncio.Future[list[Result | DemurError]]:
+        """Promise each item's result or error. Cancelling that drops the items still queued."""
         if not self.alive:
             raise _stopped()
-        loop = asyncio.get_running_loop()
-        jobs: list[_Job[Item, Result]] = [_Job(item, loop.create_future()) for item in items]
-        self._queue.extend(jobs)
+        job: _Job[Item, Result] = _Job(items, [], asyncio.get_running_loop().create_future())
+        self._queue.append(job)
         self._has_work.set()
-        try:
-            return [await job.future for job in jobs]
-        finally:
-            for job in jobs:
-                job.future.cancel()
+        return job.future
+
+    def shed(self, keep: int, error: DemurError) -> None:
+        """Fail the jobs that have `keep` items or more ahead of them."""
+        for job in self._queue:
+            if job.future.done():
+                continue
+            if keep <= 0:
+                job.future.set_exception(copy(error))
+            keep -= len(job.items) - len(job.results)
 
     async def _work(self, thread: ThreadPoolExecutor) -> None:
-        loop = asyncio.get_running_loop()
-        batch: list[_Job[Item, Result]] = []
+        shares: list[tuple[_Job[Item, Result], Sequence[Item]]] = []
         try:
-            while True:
-                batch = await self._next_batch()
-                items = [job.item for job in batch]
-                results = await loop.run_in_executor(thread, self._process_safely, items)
-                for job, result in zip(batch, results, strict=True):
-                    if not job.future.done():
-                        job.future.set_result(result)
+            while await self._has_work.wait():
+                shares = self._next_batch()
+                results = await self._run([item for _, items in shares for item in items], thread)
+                start = 0
+                for job, items in shares:
+                    job.results += results[start : start + len(items)]
+                    start += len(items)
+                    if len(job.results) == len(job.items) and not job.future.done():
+                        job.future.set_result(job.results)
+                await asyncio.sleep(0)  # Inline batches must not starve the event loop.
         except Exception:
             logger.exception("The batcher has stopped")
         finally:
             self.alive = False
-            for job in (*batch, *self._queue):
+            for job in (*(job for job, _ in shares), *self._queue):
                 if not job.future.done():
-                    job.future.set_result(_stopped())
+                    job.future.set_exception(_stopped())
 
-    async def _next_batch(self) -> list[_Job[Item, Result]]:
-        batch: list[_Job[Item, Result]] = []
-        while not batch:
-            await self._has_work.wait()
-            while self._queue and len(batch) < self._max_batch_size:
-                job = self._queue.popleft()
-                if not job.future.cancelled():
-                    batch.append(job)
-            if not self._queue:
-                self._has_work.clear()
-        return batch
+    def _next_batch(self) -> list[tuple[_Job[Item, Result], Sequence[Item]]]:
+        """Return each job's share of the batch. The last job may have items left for the next."""
+        room = min(self._max_batch_size, self.pace.items_within(_BATCH_SECONDS))
+        shares = []
+        while self._queue and room:
+            job = self._queue[0]
+            done = len(job.results)
+            if job.future.done() or len(job.items) - done <= room:
+                self._queue.popleft()
+            if not job.future.done():
+                shares.append((job, items := job.items[done : done + room]))
+                room -= len(items)
+        if not self._queue:
+            self._has_work.clear()
+        return shares
+
+    async def _run(
+        self, items: list[Item], thread: ThreadPoolExecutor
+    ) -> Sequence[Result | DemurError]:
+        if not items:
+            return []
+        started = time.perf_counter()
+        if len(items) * self.pace.seconds_each < _INLINE_SECONDS:
+            results = self._process_safely(items)
+        else:
+            loop = asyncio.get_running_loop()
+            results = await loop.run_in_executor(thread, self._process_safely, items)
+        self.pace.record(len(items), time.perf_counter() - started)
+        if len(results) != len(items):
+            raise RuntimeError(f"{len(items)} inputs gave {len(results)} results")
+        return results
 
     def _process_safely(self, items: Sequence[Item]) -> Sequence[Result | DemurError]:
         """Halve a batch that raises, until only the items that cause it fail."""

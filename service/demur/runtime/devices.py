@@ -2,18 +2,16 @@
 
 import ctypes
 import importlib.metadata
-import math
-import os
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, get_args
 
 import onnxruntime as ort
 
 from demur.errors import DeviceError
+from demur.machine import usable_cpus
 
 DeviceName = Literal["auto", "cpu", "cuda"]
 
@@ -38,35 +36,30 @@ def check_device_name(requested: str) -> None:
 
 
 def open_sessions(
-    graphs: Sequence[bytes], requested: DeviceName
+    graphs: Sequence[bytes], requested: DeviceName, threads: int | None
 ) -> tuple[Device, list[ort.InferenceSession]]:
     check_device_name(requested)
     reason = "as requested"
     if requested != "cpu":
         _check_one_runtime()
         try:
-            sessions = _open_on_cuda(graphs)
+            sessions = _open_on_cuda(graphs, threads)
         except DeviceError as error:
             if requested == "cuda":
                 raise DeviceError(f"cannot run on cuda: {error}") from error
             reason = str(error)
         else:
             return Device("cuda", reason if requested == "cuda" else "a GPU was found"), sessions
-    return Device("cpu", reason), [_open(graph, "CPUExecutionProvider") for graph in graphs]
+    return Device("cpu", reason), [
+        _open(graph, "CPUExecutionProvider", threads) for graph in graphs
+    ]
 
 
-def usable_cpus() -> int:
-    """Count the cores that this process may use; libraries count the host's."""
-    cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    with suppress(OSError, ValueError):  # No cgroup, or a quota of "max".
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cpus = min(cpus, math.ceil(int(quota) / int(period)))
-    return cpus
-
-
-def _open(graph: bytes, provider: str | tuple[str, dict[str, str]]) -> ort.InferenceSession:
+def _open(
+    graph: bytes, provider: str | tuple[str, dict[str, str]], threads: int | None
+) -> ort.InferenceSession:
     options = ort.SessionOptions()
-    options.intra_op_num_threads = usable_cpus()
+    options.intra_op_num_threads = threads or usable_cpus()
     # Spinning threads would take the cores from request handling and decoding.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 3
@@ -74,17 +67,16 @@ def _open(graph: bytes, provider: str | tuple[str, dict[str, str]]) -> ort.Infer
     return ort.InferenceSession(graph, options, providers=[provider], enable_fallback=False)
 
 
-def _open_on_cuda(graphs: Sequence[bytes]) -> list[ort.InferenceSession]:
+def _open_on_cuda(graphs: Sequence[bytes], threads: int | None) -> list[ort.InferenceSession]:
     if _CUDA not in ort.get_available_providers():
         raise DeviceError("this build of ONNX Runtime has no CUDA support")
     _check_driver()
     advice = "install Demur's cuda extra for CUDA and cuDNN"
     try:
-        with redirect_stdout(
-            sys.stderr
-        ):  # It prints what it cannot load, and stdout is for results.
+        # It prints what it cannot load, and stdout is for results.
+        with redirect_stdout(sys.stderr):
             ort.preload_dlls()
-        sessions = [_open(graph, (_CUDA, _CUDA_OPTIONS)) for graph in graphs]
+        sessions = [_open(graph, (_CUDA, _CUDA_OPTIONS), threads) for graph in graphs]
     except Exception as error:  # ONNX Runtime's errors share no base class.
         raise DeviceError(f"ONNX Runtime could not start CUDA ({error}); {advice}") from error
     if any(session.get_providers()[0] != _CUDA for session in sessions):

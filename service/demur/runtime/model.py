@@ -1,39 +1,32 @@
 """The classifier and the U-Scorer, run one after the other on a batch."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from demur.errors import DeviceError
 from demur.inputs import Encoded
-from demur.runtime.devices import DeviceName, open_sessions
-from demur.selection.scores import Scores
+from demur.runtime.devices import Device, DeviceName, open_sessions
+from demur.runtime.graphs import PADDED_SIZES, BoundGraphs, Graphs
+from demur.selection.scores import Floats, Scores
 
-MAX_BATCH_SIZE = 64
+MAX_BATCH_SIZE = PADDED_SIZES[-1]
+MAX_CANDIDATES = 5
+
+SCORE_TENSORS = ("logits", "u_score", "mc_variance", "instance_weight", "novelty")
+
+_DEVICE_TOLERANCE = 1e-3
 
 
 class Model:
-    """The two graphs of a bundle. The U-Scorer reads the classifier's outputs by name."""
+    """The two graphs of a bundle, on one device."""
 
-    def __init__(self, classifier: bytes, u_scorer: bytes, device: DeviceName) -> None:
-        self.device, sessions = open_sessions([classifier, u_scorer], device)
-        self._stages = [
-            (
-                session,
-                [i.name for i in session.get_inputs()],
-                [o.name for o in session.get_outputs()],
-            )
-            for session in sessions
-        ]
-
-    def run(self, batch: NDArray[Any]) -> dict[str, NDArray[Any]]:
-        """Return every tensor of both graphs, by name."""
-        tensors = {"input": batch}
-        for session, inputs, outputs in self._stages:
-            values = session.run(outputs, {name: tensors[name] for name in inputs})
-            tensors.update(zip(outputs, values, strict=True))
-        return tensors
+    def __init__(
+        self, classifier: bytes, u_scorer: bytes, device: DeviceName, threads: int | None = None
+    ) -> None:
+        self.device, sessions = open_sessions([classifier, u_scorer], device, threads)
+        on_cpu = self.device.name == "cpu"
+        self.graphs = Graphs(sessions) if on_cpu else BoundGraphs(sessions, "cuda", SCORE_TENSORS)
 
     def score(self, inputs: Sequence[Encoded]) -> list[Scores]:
         return [
@@ -43,21 +36,22 @@ class Model:
         ]
 
     def _score_batch(self, inputs: Sequence[Encoded]) -> list[Scores]:
-        tensors = self.run(np.stack([encoded.tensor for encoded in inputs]))
+        tensors = self.graphs.run(np.array([encoded.tensor for encoded in inputs]))
         logits = tensors["logits"].astype(np.float64)
         with np.errstate(invalid="ignore"):  # A non-finite logit becomes an abstention.
             odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         probabilities = odds / odds.sum(axis=1, keepdims=True)
-        predicted = probabilities.argmax(axis=1).tolist()
-        valid = (np.isfinite(tensors["u_score"]) & np.isfinite(probabilities).all(axis=1)).tolist()
+        best = np.argsort(-probabilities, kind="stable")[:, :MAX_CANDIDATES]
+        classes, shares = best.tolist(), probabilities[np.arange(len(best))[:, None], best].tolist()
+        valid = np.isfinite(tensors["u_score"] + probabilities[:, 0]).tolist()
         u_score, mc_variance, instance_weight, novelty = (
-            tensors[name].tolist()
-            for name in ("u_score", "mc_variance", "instance_weight", "novelty")
+            tensors[name].tolist() for name in SCORE_TENSORS[1:]
         )
         return [
             Scores(
                 probabilities=probabilities[row],
-                predicted=predicted[row],
+                best_classes=classes[row],
+                best_probabilities=shares[row],
                 u_score=u_score[row],
                 mc_variance=mc_variance[row],
                 instance_weight=instance_weight[row],
@@ -68,3 +62,39 @@ class Model:
             )
             for row, encoded in enumerate(inputs)
         ]
+
+
+def load_model(
+    graphs: tuple[bytes, bytes], device: DeviceName, threads: int | None, samples: Sequence[Encoded]
+) -> Model:
+    """Open the graphs. A GPU is used only if it scores the samples as the CPU does."""
+    model = Model(*graphs, device, threads)
+    if model.device.name == "cpu":
+        return model
+    reference = Model(*graphs, "cpu", threads)
+    try:
+        check_agreement(model, reference, samples)
+    except DeviceError as error:
+        if device == "cuda":
+            raise DeviceError(f"cannot run on cuda: {error}") from error
+        reference.device = Device("cpu", str(error))
+        return reference
+    return model
+
+
+def check_agreement(model: Model, reference: Model, samples: Sequence[Encoded]) -> None:
+    """Thresholds come from the CPU's scores. This also runs each padded size once."""
+    expected = _comparable(reference.score(samples))
+    for size in model.graphs.warm_sizes:
+        picks = np.arange(size) % len(samples)
+        try:
+            found = _comparable(model.score([samples[pick] for pick in picks.tolist()]))
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            raise DeviceError(f"a batch of {size} fails on it ({error})") from error
+        gap = np.abs(found - expected[picks]).max()
+        if not gap <= _DEVICE_TOLERANCE:
+            raise DeviceError(f"its scores differ from the CPU's by {gap:.2g}")
+
+
+def _comparable(scores: Sequence[Scores]) -> Floats:
+    return np.array([[each.u_score, each.mc_variance, *each.probabilities] for each in scores])

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +14,12 @@ Flags = NDArray[np.bool_]
 Indices = NDArray[np.int64]
 
 
-@dataclass(frozen=True, slots=True)
-class Scores:
+class Scores(NamedTuple):
     """The model's output for one input, before any policy is applied."""
 
     probabilities: Floats
-    predicted: int
+    best_classes: list[int]  # The candidates, best first.
+    best_probabilities: list[float]
     u_score: float
     mc_variance: float
     instance_weight: float
@@ -28,8 +28,12 @@ class Scores:
     warnings: tuple[InputWarning, ...] = ()
 
     @property
+    def predicted(self) -> int:
+        return self.best_classes[0]
+
+    @property
     def confidence(self) -> float:
-        return float(self.probabilities[self.predicted])
+        return self.best_probabilities[0]
 
 
 @dataclass(frozen=True)

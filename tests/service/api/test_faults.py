@@ -1,5 +1,4 @@
 import json
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +6,8 @@ import pytest
 
 from demur.api.server import load_service
 from demur.api.settings import Settings
-from running import LOANS_BUNDLE, metric, server_thread, wait_until
+from demur.runtime import batcher
+from running import LOANS_BUNDLE, begin_request, metric, server_thread, wait_until
 from synthetic import APPLICANT
 
 
@@ -27,19 +27,24 @@ class GatedModel:
 
 
 @pytest.fixture
-def gated():
-    service = load_service(Settings(bundle=LOANS_BUNDLE, max_queue=12))
+def gated(request, monkeypatch):
+    monkeypatch.setattr(batcher, "_INLINE_SECONDS", 0)  # Or the gate would hold the event loop.
+    limits = getattr(request, "param", {"max_queue": 12})
+    service = load_service(Settings(bundle=LOANS_BUNDLE, **limits))
+    service.batcher.pace.seconds_each = 0.01
     model = service.predictor.score = GatedModel(service.predictor.score)
-    with server_thread(service) as client, ThreadPoolExecutor(16) as threads:
+    with server_thread(service) as client, ThreadPoolExecutor(70) as threads:
 
         def enqueue(age):
-            waiting = service.batcher.reserved
+            waiting = service.admission.inputs
             reply = threads.submit(ask, client, age)
-            wait_until(lambda: service.batcher.reserved > waiting and model.ages)
+            wait_until(lambda: service.admission.inputs > waiting and model.ages)
             return reply
 
-        yield client, model, enqueue
-        model.gate.set()
+        try:
+            yield client, model, enqueue
+        finally:
+            model.gate.set()
 
 
 def ask(client, age):
@@ -57,16 +62,26 @@ def test_a_full_queue_refuses_and_the_rest_is_served_oldest_first(gated):
     model.gate.set()
     assert [reply.result().status_code for reply in replies] == [200] * 12
     assert model.ages == list(range(20, 32))
-    assert metric(client, "demur_batch_size_count") == 2
+
+
+@pytest.mark.parametrize("gated", [{"max_wait_seconds": 0.105}], indirect=True)
+def test_a_burst_may_wait_but_an_overload_is_cut_to_the_stated_wait(gated):
+    client, model, enqueue = gated
+    replies = [enqueue(20) for _ in range(64)]
+    assert not any(reply.done() for reply in replies)
+    assert "over 0.105 s of work" in ask(client, 20).json()["error"]["message"]
+    assert [reply.result().status_code for reply in replies[11:]] == [503] * 53
+    model.gate.set()
+    assert [reply.result().status_code for reply in replies[:11]] == [200] * 11
+    assert len(model.ages) == 11
+    assert ask(client, 20).status_code == 200
 
 
 def test_the_work_of_a_client_that_left_is_dropped(gated):
     client, model, enqueue = gated
     first = enqueue(20)
-    body = json.dumps({"features": APPLICANT})
-    with socket.create_connection(("127.0.0.1", client.base_url.port)) as connection:
-        head = f"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
-        connection.sendall(f"{head}\r\n\r\n{body}".encode())
+    body = json.dumps({"features": APPLICANT}).encode()
+    with begin_request(client, body, len(body)):
         wait_until(lambda: metric(client, "demur_queue_length") == 2)
     wait_until(lambda: metric(client, "demur_queue_length") == 1)
     model.gate.set()

@@ -1,3 +1,4 @@
+import csv
 import json
 import socket
 
@@ -72,3 +73,24 @@ def test_a_busy_port_is_named():
         result = demur("serve", "--port", taken.getsockname()[1])
     assert result.returncode == 2
     assert "already in use" in result.stderr
+
+
+def test_predict_writes_a_csv_and_never_over_another(tmp_path):
+    rows, out = loans(3), tmp_path / "out.csv"
+    rows[0]["job"], rows[1]["age"] = "pilot", "old"
+    arguments = ("predict", LOANS_BUNDLE, write_csv(tmp_path / "rows.csv", rows))
+    printed = lines(demur(*arguments))
+    assert demur(*arguments, "--out", out).stdout == ""
+    first, second, third = csv.DictReader(out.read_text().splitlines())
+    assert first["warnings"] == "unseen_category: job"
+    assert (second["id"], second["error"]) == ("2", printed[1]["error"]["message"])
+    assert float(third["u_score"]) == printed[2]["u_score"]
+    assert "already exists" in demur(*arguments, "--out", tmp_path / "rows.csv").stderr
+    assert {path.name for path in tmp_path.iterdir()} == {"rows.csv", "out.csv"}
+
+
+def test_evaluate_warns_of_inputs_that_were_trained_on(tmp_path):
+    seen = loans(100, seed=100)  # Drawn as the stored bundle's training data was.
+    for rows in (seen, [row | {"age": row["age"] + 0.5} for row in seen]):
+        result = demur("evaluate", LOANS_BUNDLE, write_csv(tmp_path / "rows.csv", rows))
+        assert ("were in training" in result.stderr) == (rows is seen)

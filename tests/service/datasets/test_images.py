@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -112,3 +114,31 @@ def test_bad_archives(tmp_path, arrays, message):
     np.savez(tmp_path / "d.npz", **arrays)
     with pytest.raises(DataError, match=message):
         read(tmp_path / "d.npz")
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize(
+    "images", [np.asfortranarray(PIXELS), (PIXELS * np.uint16(257)).astype(">u2")]
+)
+def test_storage_orders_of_an_archive_agree(tmp_path, save, images):
+    save(tmp_path / "d.npz", images=images)
+    assert (SCHEMA.encode(read(tmp_path / "d.npz").inputs[2]).tensor[..., 0] == PIXELS[2]).all()
+
+
+def test_an_archives_images_are_not_held_in_memory(tmp_path):
+    np.savez_compressed(tmp_path / "d.npz", images=np.zeros((400, 224, 224), np.uint8))
+    tracemalloc.start()
+    pixels = sum(image.size for image in read(tmp_path / "d.npz").inputs)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert pixels == 400 * 224 * 224
+    assert peak < pixels / 10
+
+
+def test_a_list_gives_groups_and_a_folder_cannot(tmp_path):
+    touch(tmp_path, "cat/1.png")
+    (tmp_path / "list.csv").write_text("file,Patient,finding\ncat/1.png,7,clear\n")
+    dataset = read_for_training(tmp_path / "list.csv", None, has_header=True, group="patient")
+    assert (dataset.labels, dataset.groups) == (["clear"], ["7"])
+    with pytest.raises(DataError, match="CSV of path,label,patient"):
+        read_for_training(tmp_path, None, has_header=True, group="patient")

@@ -49,16 +49,20 @@ def read(path, target="label", has_header=True):
 )
 def test_ways_of_saving_a_table_agree(write, content):
     dataset = read(write(content))
-    assert (dataset.inputs, dataset.labels, dataset.ids) == (ROWS, ["1", "2", "1"], ["1", "2", "3"])
+    assert (list(dataset.inputs), dataset.labels, dataset.ids) == (
+        ROWS,
+        ["1", "2", "1"],
+        ["1", "2", "3"],
+    )
 
 
 def test_rows_of_empty_cells_are_skipped_but_keep_their_numbers(write):
     dataset = read(write(",,\n" + CLEAN.replace("1\n", "1\n,,\n")))
-    assert (dataset.inputs, dataset.ids) == (ROWS, ["1", "3", "4"])
+    assert (list(dataset.inputs), dataset.ids) == (ROWS, ["1", "3", "4"])
 
 
 def test_numbers_may_name_columns(write):
-    assert read(write("400,402,label\n400,2,a\n3,4,b\n")).columns == ("400", "402")
+    assert list(read(write("400,402,label\n400,2,a\n3,4,b\n")).columns) == ["400", "402"]
 
 
 def test_parquet_and_xlsx(tmp_path):
@@ -68,7 +72,8 @@ def test_parquet_and_xlsx(tmp_path):
     for row in [list(columns), *zip(*columns.values(), strict=True)]:
         workbook.active.append(row)
     workbook.save(tmp_path / "t.xlsx")
-    assert read(tmp_path / "t.parquet").inputs == read(tmp_path / "t.xlsx").inputs == ROWS
+    for name in ("t.parquet", "t.xlsx"):
+        assert list(read(tmp_path / name).inputs) == ROWS
 
 
 @pytest.mark.parametrize(
@@ -103,7 +108,7 @@ def schema(size, town, target, **options):
 def test_a_model_finds_its_columns_among_others(write, caplog):
     model = schema("size", "town", "label")
     dataset = read_for_model(write("TOWN,note,size\nBonn,x,2\n"), model, labelled=False)
-    assert dataset.inputs == [{"size": "2", "TOWN": "Bonn"}]
+    assert list(dataset.inputs) == [{"size": "2", "TOWN": "Bonn"}]
     assert "'note'" in caplog.text
     with pytest.raises(DataError, match="lacks the columns 'size'; did you mean 'sise'"):
         read_for_model(write("town,sise\nBonn,2\n"), model, labelled=False)
@@ -130,9 +135,8 @@ def test_the_decimal_mark_comes_from_the_columns_used_or_from_training(
 @pytest.mark.parametrize("content", ["2,a,Bonn\n", "2,Bonn\n", "c3,c1\nBonn,2\n"])
 def test_a_model_trained_without_a_header_remembers_it(write, content):
     model = schema("c1", "c3", "c2", has_header=False)
-    assert read_for_model(write(content), model, labelled=False).inputs == [
-        {"c1": "2", "c3": "Bonn"}
-    ]
+    [row] = read_for_model(write(content), model, labelled=False).inputs
+    assert row == {"c1": "2", "c3": "Bonn"}
 
 
 def test_labels_are_matched_with_a_notice_or_refused(caplog):

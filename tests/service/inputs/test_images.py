@@ -89,7 +89,23 @@ def test_refusals(source, cause):
 
 
 def test_too_many_pixels_are_refused_before_decoding():
-    huge = image_bytes(Image.new("1", (10_000, images.MAX_PIXELS // 10_000 + 1)))
+    huge = image_bytes(Image.new("1", (10_000, images.max_pixels() // 10_000 + 1)))
     with pytest.raises(InputError, match="pixels") as refusal:
         SCHEMA.encode(huge[:100])
     assert refusal.value.status == 413
+
+
+def test_a_large_jpeg_is_drafted_to_nearly_the_same_tensor_however_it_is_given(tmp_path):
+    path = tmp_path / "photo.jpg"
+    PICTURE.resize((1201, 803)).save(path)
+    assert SCHEMA.encode(path).is_draft
+    with Image.open(path) as opened:
+        assert (tensor(opened) == tensor(path)).all()
+        assert opened.size == (1201, 803)
+        assert np.abs(tensor(np.array(opened)) - tensor(path)).max() <= 3
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "PA", "RGB", "RGBA", "I;16", "CMYK", "LAB"])
+@pytest.mark.parametrize("size", [(1, 1), (1, 33), (39, 2)])
+def test_every_mode_and_shape_gives_a_tensor(mode, size):
+    assert tensor(image_bytes(Image.new(mode, size), "TIFF")).shape == (16, 16, 3)

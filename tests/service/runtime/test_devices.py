@@ -3,7 +3,11 @@ import sys
 
 import pytest
 
-from demur import Predictor
+from demur import DeviceError, Predictor
+from demur.machine import usable_cpus
+from demur.runtime.devices import open_sessions
+from demur.runtime.graphs import PADDED_SIZES, BoundGraphs
+from demur.runtime.model import SCORE_TENSORS, Model, check_agreement
 from running import LOANS_BUNDLE, SAMPLES, demur
 from synthetic import loans
 
@@ -43,3 +47,56 @@ def test_the_gpu_agrees_with_the_cpu(bundle, inputs):
     for ours, expected in zip(on_gpu.predict(inputs), on_cpu.predict(inputs), strict=True):
         assert ours.u_score == pytest.approx(expected.u_score, abs=1e-4)
         assert ours.mc_variance == pytest.approx(expected.mc_variance, abs=1e-4)
+
+
+@pytest.fixture
+def bound():
+    """The GPU's way of running, on the CPU, beside the plain way."""
+    predictor = Predictor(LOANS_BUNDLE, device="cpu")
+    graphs = (predictor.bundle.classifier, predictor.bundle.u_scorer)
+    model = Model(*graphs, "cpu")
+    model.graphs = BoundGraphs(open_sessions(graphs, "cpu", None)[1], "cpu", SCORE_TENSORS)
+    return model, predictor
+
+
+@pytest.mark.parametrize("count", [1, 3, 17, 64, 70])
+def test_padding_and_binding_change_no_score(bound, count):
+    model, predictor = bound
+    inputs = [predictor.try_encode(row) for row in loans(count)]
+    for ours, expected in zip(model.score(inputs), predictor.score(inputs), strict=True):
+        assert ours.probabilities == pytest.approx(expected.probabilities, abs=1e-5)
+        assert ours[3:6] == pytest.approx(expected[3:6], abs=1e-5)
+
+
+def test_the_start_up_check_runs_every_size_and_notices_a_drift(bound):
+    (model, predictor), sizes = bound, []
+    run = model.graphs.run
+
+    def drifting(batch):
+        sizes.append(len(batch))
+        tensors = run(batch)
+        return tensors | {"u_score": tensors["u_score"] + drift}
+
+    model.graphs.run, drift = drifting, 0
+    check_agreement(model, predictor.model, predictor.samples)
+    assert tuple(sizes) == PADDED_SIZES
+    drift = 0.01
+    with pytest.raises(DeviceError, match=r"differ from the CPU's by 0\.01"):
+        check_agreement(model, predictor.model, predictor.samples)
+
+
+@pytest.mark.parametrize(
+    ("files", "is_limited"),
+    [
+        ({"cpu.max": "50000 100000"}, True),
+        ({"cpu.max": "max 100000"}, False),
+        ({"cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "100000"}, True),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, False),
+    ],
+)
+def test_threads_follow_the_containers_quota(tmp_path, files, is_limited):
+    unlimited = usable_cpus(tmp_path)
+    (tmp_path / "cpu").mkdir()
+    for name, content in files.items():
+        (tmp_path / name).write_text(content)
+    assert usable_cpus(tmp_path) == (1 if is_limited else unlimited)

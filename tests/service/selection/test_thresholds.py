@@ -61,7 +61,9 @@ def test_coverage_counts_every_reason():
 def test_reasons_come_in_order_and_both_forms_of_the_rule_agree():
     def scores(predicted, u_score, unfamiliar):
         valid = not np.isnan(u_score)
-        return Scores(np.array([0.5, 0.5]), predicted, u_score, 0.0, 0.5, unfamiliar, valid)
+        return Scores(
+            np.array([0.5, 0.5]), [predicted], [0.5], u_score, 0.0, 0.5, unfamiliar, valid
+        )
 
     cases = {
         "invalid_score": scores(1, np.nan, True),

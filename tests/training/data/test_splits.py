@@ -1,33 +1,79 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from demur import DataError
+from demur.checks import Inspected
+from demur.checks.repeats import find_clusters
+from demur.datasets import Dataset
 from demur_training.data.splits import split_examples
 
 DIGESTS = np.append(np.random.default_rng(0).integers(1000, size=2000), 5000).astype(np.uint64)
 LABELS = np.append((DIGESTS[:-1] % 10 == 0).astype(int), 2)
+DISTINCT = np.arange(2001, dtype=np.uint64)
+PATIENTS = np.arange(2001) // 4
 
 
-def test_duplicates_stay_on_one_side_and_calibrate_once(caplog):
-    split = split_examples(DIGESTS, LABELS, seed=0)
-    assert "counts each distinct input once" in caplog.text
-    assert len(set(DIGESTS[split.calibration])) == len(split.calibration)
-    assert not set(DIGESTS[split.calibration]) & set(DIGESTS[split.pool])
-    folds = split.folds(5)
-    for fold in folds:
-        assert not set(DIGESTS[fold.train]) & set(DIGESTS[fold.validation])
-        assert sorted([*fold.train, *fold.validation]) == split.pool.tolist()
-    assert sorted(np.concatenate([fold.validation for fold in folds])) == split.pool.tolist()
+def split(digests=DIGESTS, labels=LABELS, *, groups=None, ordered=False, seed=0, **fields):
+    if groups is not None:
+        fields |= {"group": "patient", "groups": list(map(str, groups))}
+    dataset, rows = Dataset(Path("data"), [], [], [], **fields), np.arange(len(labels))
+    clusters = find_clusters(dataset, rows, digests)
+    data = Inspected(dataset, None, ("a", "b", "c"), rows, labels, digests, clusters)
+    return split_examples(data, ordered=ordered, seed=seed)
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize("by_group", [False, True])
+def test_a_cluster_stays_on_one_side_and_calibrates_once(ordered, by_group):
+    keys = PATIENTS if by_group else DIGESTS
+    parts = split(DISTINCT, groups=keys, ordered=ordered) if by_group else split(ordered=ordered)
+    assert len(set(keys[parts.calibration])) == len(parts.calibration) > 70
+    assert not set(keys[parts.calibration]) & set(keys[parts.pool])
+    for fold in parts.folds(5):
+        assert not set(keys[fold.train]) & set(keys[fold.validation])
+        assert {*fold.train, *fold.validation} <= set(parts.pool)
+
+
+def test_random_folds_validate_on_every_example_once():
+    parts = split()
+    assert sorted(np.concatenate([f.validation for f in parts.folds(5)])) == parts.pool.tolist()
+    assert all(len(f.train) + len(f.validation) == len(parts.pool) for f in parts.folds(5))
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_classes_keep_their_shares_and_a_lone_example_is_trained_on(seed):
-    split = split_examples(DIGESTS, LABELS, seed)
+    parts = split(seed=seed)
     clusters = np.bincount(LABELS[np.unique(DIGESTS, return_index=True)[1]])
-    assert np.bincount(LABELS[split.calibration]) == pytest.approx(0.15 * clusters[:2], abs=1.5)
-    assert len(LABELS) - 1 in split.pool
+    assert np.bincount(LABELS[parts.calibration]) == pytest.approx(0.15 * clusters[:2], abs=1.5)
+    assert len(LABELS) - 1 in parts.pool
+
+
+def test_in_order_nothing_learns_from_its_future(caplog):
+    parts = split(ordered=True)
+    assert parts.pool.max() < parts.calibration.min()
+    assert all(fold.train.max() < fold.validation.min() for fold in parts.folds(5))
+    assert "late inputs whose duplicates or groups came earlier" in caplog.text
+    assert "too late in the file to be learned: 'c'" in caplog.text
+
+
+def test_a_file_that_is_not_in_time_order_is_noticed(caplog):
+    with pytest.raises(DataError, match="sorted by label"):
+        split(DISTINCT, np.sort(LABELS), ordered=True)
+    days = list(map(str, np.datetime64("2020-01-01") + np.arange(2001)))
+    split(DISTINCT, ordered=True, columns={"day": days}, date_orders={"day": None})
+    assert "do not rise" not in caplog.text
+    split(DISTINCT, ordered=True, columns={"day": days[::-1]}, date_orders={"day": None})
+    assert "the dates in 'day' do not rise" in caplog.text
+
+
+def test_an_image_under_two_labels_never_calibrates_but_a_row_may():
+    digests, labels = np.append(DISTINCT, DISTINCT[:1000]), np.append(LABELS, LABELS[:1000] == 0)
+    assert digests[split(digests, labels).calibration].min() >= 1000
+    assert digests[split(digests, labels, columns={"x": []}).calibration].min() < 1000
 
 
 def test_too_little_data_is_refused():
     with pytest.raises(DataError, match="only 5 different inputs"):
-        split_examples(DIGESTS % 5, LABELS, seed=0)
+        split(DIGESTS % 5)

@@ -31,7 +31,9 @@ def fit(out, seed=0, interrupt_at=None):
     trunk = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8))
     network, method = Network(trunk, nn.ReLU(), LastLayer(8, 2, 0.2), 8), Interruptible(Weigher(8))
     labels, workspace = (inputs[:, 0] > 0).long(), Workspace(out, "identity")
-    job = Job(Plan(inputs, None, RECIPE, None), labels, 5, seed, torch.device("cpu"), workspace)
+    job = Job(
+        Plan(inputs.numpy(), None, RECIPE, None), labels, 5, seed, torch.device("cpu"), workspace
+    )
     best, _ = Trainer(job, "fit", network, method, np.arange(200), np.arange(200, 250)).run(5)
     parameters = nn.utils.parameters_to_vector([*best.parameters(), *method.parameters()])
     return parameters.tolist(), next(steps) - 1

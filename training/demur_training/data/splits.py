@@ -1,18 +1,22 @@
-"""Split examples by class, with duplicates kept on one side."""
+"""Split examples at random or in file order, with each cluster of them kept on one side."""
 
 import logging
+import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from demur.errors import DataError
-from demur.selection.scores import Indices
+from demur.checks import Inspected
+from demur.checks.repeats import in_conflict
+from demur.errors import DataError, listing
+from demur.inputs.dates import as_days
+from demur.selection.scores import Flags, Indices
 
 logger = logging.getLogger(__name__)
 
-MANY_REPEATS = 0.05
-_MIN_DISTINCT = 20
+_MIN_CLUSTERS = 20
+_FEW_CALIBRATION_CASES = 100
+_BLOCKS = 10
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Fold:
 class Split:
     """Calibration examples choose nothing. All learning and choosing happens within the pool."""
 
-    calibration: Indices  # One for each cluster of duplicates, as the error bound needs.
+    calibration: Indices  # One for each cluster, as the error bound needs.
     pool: Indices
     _rank: Indices  # For the pool: clusters numbered by class, and at random within a class.
 
@@ -35,39 +39,98 @@ class Split:
         return [Fold(self.pool[hand != k], self.pool[hand == k]) for k in range(count)]
 
 
-def calibration_size(distinct: int) -> int:
+class OrderedSplit(Split):
+    """Clusters are numbered as they first appear."""
+
+    def folds(self, count: int) -> list[Fold]:
+        """Validate on each of the last tenths, latest first, and train only on what precedes it."""
+        block = self._rank * _BLOCKS // (self._rank.max() + 1)
+        return [
+            Fold(self.pool[: np.argmax(block == k)], self.pool[block == k])
+            for k in range(_BLOCKS - 1, 0, -1)[:count]
+        ]
+
+
+def calibration_size(clusters: int) -> int:
     """Coverage lands within about 0.5 / sqrt(size) of its target, so small data gives more."""
-    return round(min(max(min(0.15 * distinct, 2000), 0.1 * distinct), 10_000))
+    return round(min(max(min(0.15 * clusters, 2000), 0.1 * clusters), 10_000))
 
 
-def split_examples(digests: NDArray[np.uint64], labels: Indices, seed: int) -> Split:
-    random = np.random.default_rng(seed)
-    distinct, cluster = np.unique(digests, return_inverse=True)
-    if len(distinct) < _MIN_DISTINCT:
+def split_examples(data: Inspected, *, ordered: bool, seed: int) -> Split:
+    if (count := data.clusters.max() + 1) < _MIN_CLUSTERS:
         raise DataError(
-            f"there are only {len(distinct)} different inputs; training and calibration need at "
-            f"least {_MIN_DISTINCT}, and hundreds to be of use"
+            f"there are only {count} different {'groups' if data.dataset.group else 'inputs'}; "
+            f"training and calibration need at least {_MIN_CLUSTERS}, and hundreds to be of use"
         )
-    if repeats := len(labels) - len(distinct):
-        logger.info("%d inputs repeat another; each stays on its twin's side of the split", repeats)
-    if repeats > MANY_REPEATS * len(labels):
+    random = np.random.default_rng(seed)
+    # A random member speaks for each cluster, since members may differ in their labels.
+    shuffled = random.permutation(len(data))
+    member = shuffled[np.unique(data.clusters[shuffled], return_index=True)[1]]
+    split = _in_order(data, member) if ordered else _at_random(data, member, random)
+    if not (cases := len(split.calibration)):
+        raise DataError("no input is fit for calibration: they all have conflicting labels")
+    if cases < _FEW_CALIBRATION_CASES:
         logger.warning(
-            "Calibration counts each distinct input once. If these repeats are separate cases "
-            "and not copies, the coverage and error bounds do not describe your traffic; "
-            "`demur evaluate` on held-out data counts every row."
+            "With only %d calibration cases, coverage may miss its target by %d points, and no "
+            "low error can be certified",
+            cases,
+            math.ceil(100 / math.sqrt(cases)),
         )
-    # A random member speaks for each cluster, since twins may differ in their labels.
-    shuffled = random.permutation(len(labels))
-    member = shuffled[np.unique(cluster[shuffled], return_index=True)[1]]
-    order = np.lexsort((random.random(len(member)), labels[member]))
+    return split
 
+
+def _at_random(data: Inspected, member: Indices, random: np.random.Generator) -> Split:
+    labels, clusters = data.labels, data.clusters
+    order = np.lexsort((random.random(len(member)), labels[member]))
     step = len(order) / calibration_size(len(order))
     held = np.zeros(len(order), np.bool_)
     held[order[np.arange(random.uniform(0, step), len(order), step).astype(int)]] = True
-    # A class of one cluster is needed for training.
-    held &= np.bincount(labels[member])[labels[member]] > 1
+    held &= ~_disputed(data)[member]
+    for label in np.setdiff1d(labels, labels[~held[clusters]]):  # Every class must be learned.
+        held[clusters[np.argmax(labels == label)]] = False
 
     rank = np.zeros(len(order), np.int64)
     rank[order[~held[order]]] = np.arange((~held).sum())
-    pool = np.flatnonzero(~held[cluster])
-    return Split(np.sort(member[held]), pool, rank[cluster[pool]])
+    pool = np.flatnonzero(~held[clusters])
+    return Split(np.sort(member[held]), pool, rank[clusters[pool]])
+
+
+def _in_order(data: Inspected, member: Indices) -> Split:
+    first = np.unique(data.clusters, return_index=True)[1]
+    cut = np.sort(first)[-calibration_size(len(first))]
+    pool, held = np.arange(cut), first >= cut
+    calibration = np.sort(member[held & ~_disputed(data)[member]])
+    _check_is_in_time_order(data, pool, calibration)
+    if unused := int(np.sum(~held[data.clusters[cut:]])):
+        logger.warning("Not using %d late inputs whose duplicates or groups came earlier", unused)
+    return OrderedSplit(calibration, pool, first.argsort().argsort()[data.clusters[pool]])
+
+
+def _disputed(data: Inspected) -> Flags:
+    """One image under two labels is a filing error. Equal rows may well have unequal outcomes."""
+    return in_conflict(data.digests, data.labels) & (not data.dataset.columns)
+
+
+def _check_is_in_time_order(data: Inspected, pool: Indices, calibration: Indices) -> None:
+    late = data.labels[calibration]
+    is_new = ~np.isin(late, data.labels[pool])
+    if np.count_nonzero(np.diff(data.labels)) < len(data.classes) or 2 * is_new.sum() > len(late):
+        raise DataError(
+            f"--split ordered needs rows from oldest to newest, but {data.dataset.path} is sorted "
+            "by label"
+        )
+    if is_new.any():
+        names = listing(data.classes[label] for label in np.unique(late[is_new]))
+        logger.warning("These classes come too late in the file to be learned: %s", names)
+    dates = {name: data.dataset.columns[name] for name in data.dataset.date_orders}
+    if dates and not any(map(_rises, dates.values())):
+        logger.warning(
+            "--split ordered takes the last rows for the newest, but the dates in %s do not rise",
+            listing(dates),
+        )
+
+
+def _rises(cells: list[str]) -> bool:
+    days = [as_days(cell, None) for cell in cells[:: len(cells) // 1000 + 1]]
+    steps = np.diff([day for day in days if day is not None])
+    return bool(np.sum(steps < 0) <= 0.05 * np.count_nonzero(steps))

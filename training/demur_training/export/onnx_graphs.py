@@ -19,16 +19,17 @@ _OPSET = 20
 def export_graphs(classifier: Classifier, scorer: UScorer, example: Tensor) -> tuple[bytes, bytes]:
     """`example` needs two inputs or more, or the batch size is exported as a constant."""
     return (
-        _export(classifier, (example,), ["input"], Classified._fields),
-        _export(scorer, tuple(classifier(example)), Classified._fields, Uncertainty._fields),
+        export_module(classifier, (example,), ["input"], Classified._fields),
+        export_module(scorer, tuple(classifier(example)), Classified._fields, Uncertainty._fields),
     )
 
 
-def _export(
+@torch.no_grad()
+def export_module(
     module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], outputs: Sequence[str]
 ) -> bytes:
     try:
-        with _quiet():
+        with quiet():
             program = torch.onnx.export(
                 module,
                 example,
@@ -50,8 +51,8 @@ def _export(
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter's warnings concern its own internals. The parity check is what counts."""
+def quiet() -> Iterator[None]:
+    """ONNX's tools warn of their own internals. The parity check is what counts."""
     previous = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

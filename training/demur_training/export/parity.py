@@ -1,12 +1,14 @@
 """Check the exported graphs against torch."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from demur.errors import BundleError
 from demur.runtime.model import Model
-from demur_training.scorer.graphs import Classifier, UScorer
+from demur_training.scorer.graphs import Classified, UScorer
 
 BATCH_SIZES = (1, 2, 7, 64)
 
@@ -21,13 +23,15 @@ _TOLERANCES = {
 
 
 @torch.no_grad()
-def check_parity(model: Model, classifier: Classifier, scorer: UScorer, inputs: Tensor) -> None:
+def check_parity(
+    model: Model, classifier: Callable[[Tensor], Classified], scorer: UScorer, inputs: Tensor
+) -> None:
     """Raise unless ONNX Runtime agrees with torch on `inputs`, at several batch sizes."""
     for size in BATCH_SIZES:
         batch = inputs[torch.arange(size) % len(inputs)]
         classified = classifier(batch)
         expected = classified._asdict() | scorer(*classified)._asdict()
-        actual = model.run(batch.numpy())
+        actual = model.graphs.run(batch.numpy())
         for name, (relative, absolute) in _TOLERANCES.items():
             ours, theirs = expected[name].numpy(), actual[name]
             if ours.shape != theirs.shape or not np.allclose(theirs, ours, relative, absolute):

@@ -83,7 +83,7 @@ def _new_network(job: Job, train: Indices) -> Network:
 
 def _finish(job: Job, network: Network, epochs: int, method: Method, train: Indices) -> Fitted:
     cached = job.plan.fixed_trunk is not None
-    features = job.plan.inputs[train] if cached else job.infer(network, train)[0]
+    features = torch.from_numpy(job.plan.inputs[train]) if cached else job.infer(network, train)[0]
     labels, classes = job.labels[train], network.last.bias.shape[1]
     return Fitted(
         network=network.cpu(),

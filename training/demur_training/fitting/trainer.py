@@ -37,7 +37,7 @@ class Job:
     workspace: Workspace
 
     def batch(self, network: Network, rows: Tensor) -> Batch:
-        activations = network(self.plan.inputs[rows].to(self.device))
+        activations = network(torch.from_numpy(self.plan.inputs[rows.numpy()]).to(self.device))
         return Batch(activations.features, activations.hidden, self.labels[rows].to(self.device))
 
     @torch.no_grad()

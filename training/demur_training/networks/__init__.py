@@ -3,13 +3,15 @@
 from demur.datasets import Dataset
 from demur.errors import SettingsError
 from demur_training.networks.architecture import Architecture
-from demur_training.networks.backbones import DEFAULT_BACKBONE, FineTuned, Frozen
+from demur_training.networks.backbones import DEFAULT_BACKBONE, FineTuned, Frozen, Quantised
 from demur_training.networks.small_cnn import SMALL_CNN, SmallCnn
 from demur_training.networks.tables import TableEnsemble
 from demur_training.options import Options
 
 
 def choose_architecture(dataset: Dataset, options: Options) -> Architecture:
+    if options.int8 and (dataset.columns or options.fine_tune or options.backbone == SMALL_CNN):
+        raise SettingsError("--int8 is for images with a frozen, pretrained backbone")
     if dataset.columns:
         if options.backbone or options.image_size or options.fine_tune:
             raise SettingsError("--backbone, --image-size and --fine-tune are for images")
@@ -18,5 +20,5 @@ def choose_architecture(dataset: Dataset, options: Options) -> Architecture:
         raise SettingsError("--drop and --keep are for tables")
     if options.backbone == SMALL_CNN:
         return SmallCnn(dataset, options.image_size)
-    pretrained = FineTuned if options.fine_tune else Frozen
+    pretrained = FineTuned if options.fine_tune else Quantised if options.int8 else Frozen
     return pretrained(options.backbone or DEFAULT_BACKBONE, dataset, options.image_size)

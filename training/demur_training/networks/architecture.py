@@ -3,16 +3,21 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
-from torch import Tensor, nn
+from numpy.typing import NDArray
+from torch import nn
 
+from demur.datasets.disk_array import DiskArray
 from demur.inputs import ImageSchema, TableSchema
 from demur.selection.scores import Indices
 from demur_training.data.examples import Examples
 from demur_training.networks.network import Network
 from demur_training.workspace import Workspace
+
+if TYPE_CHECKING:
+    from demur_training.export.quantised import QuantisedBackbone
 
 
 @dataclass(frozen=True)
@@ -60,11 +65,12 @@ class Plan:
     With a `fixed_trunk`, the inputs are that trunk's cached features and only a head is trained.
     """
 
-    inputs: Tensor
+    inputs: NDArray[Any] | DiskArray
     build: Callable[[Indices], Network]  # A new network, given its training rows.
     recipe: Recipe
     familiarity: Familiarity
     fixed_trunk: nn.Module | None = None
+    quantised: "QuantisedBackbone | None" = None  # Runs ahead of the fixed trunk.
 
 
 class Architecture(Protocol):

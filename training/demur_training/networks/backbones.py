@@ -1,9 +1,12 @@
 """Pretrained timm backbones: frozen, with cached features, or fine-tuned."""
 
 import copy
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import timm
 import torch
 from torch import Tensor, nn
@@ -14,6 +17,7 @@ from demur.inputs import ImageSchema
 from demur.progress import track
 from demur.selection.scores import Indices
 from demur_training.data.examples import Examples
+from demur_training.export.quantised import QuantisedBackbone
 from demur_training.networks.architecture import Plan, Recipe
 from demur_training.networks.network import LastLayer, Network
 from demur_training.networks.pixels import Normalise, RandomShift, image_familiarity, survey
@@ -24,6 +28,8 @@ DEFAULT_BACKBONE = "resnet18"
 _WIDTH = 512
 _BATCH = 32
 _CHECKPOINT_IMAGES = 256
+_SCALE_SAMPLE = 20_000
+_QUANTISING_IMAGES = 128
 _FROZEN_RECIPE = Recipe(
     learning_rate=1e-3, weight_decay=0.5, batch_size=128, steps=2500, min_epochs=10, max_epochs=30
 )
@@ -52,29 +58,51 @@ class _Pretrained:
         blank = torch.zeros(1, 3, size, size)
         try:
             with torch.no_grad():
-                pooled = backbone(blank).shape[1]
+                self.pooled = backbone(blank).shape[1]
         except (RuntimeError, AssertionError) as error:
             raise SettingsError(f"{name} does not run on {size} pixels: {error}") from error
         stages = _ThreeStages(backbone, blank)
         self.extractor = nn.Sequential(Normalise(config["mean"], config["std"]), stages)
         self.width = stages(blank).shape[1]
-        self.familiarity = image_familiarity(stages.early_features, pooled)
+        self.familiarity = image_familiarity(stages.early_features, self.pooled)
 
 
 class Frozen(_Pretrained):
     def plan(
         self, examples: Examples, pool: Indices, workspace: Workspace, device: torch.device
     ) -> Plan:
-        raw = _extract(self.extractor, torch.from_numpy(examples.tensors), workspace, device)
-        scale = _RootScale(raw[pool])
+        backbone = copy.deepcopy(self.extractor)
+        backbone.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        features = _extract(lambda images: backbone(images.to(device)), examples, workspace)
+        return self._plan_head(features, examples, pool, self.extractor)
+
+    def _plan_head(
+        self, features: Tensor, examples: Examples, pool: Indices, backbone: nn.Module
+    ) -> Plan:
+        scale = _RootScale(features[pool[:: len(pool) // _SCALE_SAMPLE + 1]])
+        for chunk in features.split(_CHECKPOINT_IMAGES):
+            chunk.copy_(scale(chunk))
 
         def build(_: Indices) -> Network:
-            body = nn.Sequential(nn.Dropout(0.5), nn.Linear(self.width, _WIDTH), nn.GELU())
+            stages = _StageDropout(self.width, self.pooled)
+            body = nn.Sequential(stages, nn.Dropout(0.5), nn.Linear(self.width, _WIDTH), nn.GELU())
             last = LastLayer(_WIDTH, len(examples.classes), dropout=0.5)
             return Network(nn.Identity(), body, last, self.width)
 
-        trunk = nn.Sequential(self.extractor, scale)
-        return Plan(scale(raw), build, _FROZEN_RECIPE, self.familiarity, trunk)
+        trunk = nn.Sequential(backbone, scale)
+        return Plan(features.numpy(), build, _FROZEN_RECIPE, self.familiarity, trunk)
+
+
+class Quantised(Frozen):
+    """All that follows the backbone is fitted on its 8-bit features."""
+
+    def plan(
+        self, examples: Examples, pool: Indices, workspace: Workspace, device: torch.device
+    ) -> Plan:
+        sample = np.random.default_rng(0).permutation(pool)[:_QUANTISING_IMAGES]
+        backbone = QuantisedBackbone(self.extractor, torch.from_numpy(examples.tensors[sample]))
+        features = _extract(backbone, examples, workspace)
+        return replace(self._plan_head(features, examples, pool, nn.Identity()), quantised=backbone)
 
 
 class FineTuned(_Pretrained):
@@ -87,7 +115,7 @@ class FineTuned(_Pretrained):
             last = LastLayer(self.width, len(examples.classes), dropout=0.3)
             return Network(trunk, nn.Identity(), last, self.width)
 
-        return Plan(torch.from_numpy(examples.tensors), build, _FINE_TUNE_RECIPE, self.familiarity)
+        return Plan(examples.tensors, build, _FINE_TUNE_RECIPE, self.familiarity)
 
 
 class _ThreeStages(nn.Module):
@@ -114,6 +142,23 @@ class _ThreeStages(nn.Module):
         quadrants = nn.functional.avg_pool2d(late, (side + 1) // 2, stride=max(1, side // 2))
         pooled = self.backbone.forward_head(final, pre_logits=True)
         return torch.cat([early.mean((2, 3)), quadrants.flatten(1), pooled], dim=1)
+
+
+class _StageDropout(nn.Module):
+    """Hide the earlier stages from half of the training examples.
+
+    They carry colour and texture, and a head that leans on them fails when the style changes.
+    """
+
+    is_earlier: Tensor
+
+    def __init__(self, width: int, pooled: int) -> None:
+        super().__init__()
+        self.register_buffer("is_earlier", (torch.arange(width) < width - pooled).float())
+
+    def forward(self, features: Tensor) -> Tensor:
+        hidden = torch.rand_like(features[:, :1]).round() if self.training else 0.5
+        return features * (1 - hidden * self.is_earlier)
 
 
 class _RootScale(nn.Module):
@@ -147,23 +192,24 @@ def _load(name: str) -> Any:
         return timm.create_model(name, pretrained=True, num_classes=0).eval()
     except Exception as error:  # timm, the hub and the network each raise their own.
         raise SettingsError(
-            f"cannot load the weights of {name}: {error}\nWithout a network, give --backbone "
+            f"cannot load the weights of {name}: {error}. Without a network, give --backbone "
             "local-dir:FOLDER or small-cnn."
         ) from error
 
 
 @torch.no_grad()
 def _extract(
-    extractor: nn.Module, pixels: Tensor, workspace: Workspace, device: torch.device
+    backbone: Callable[[Tensor], Tensor], examples: Examples, workspace: Workspace
 ) -> Tensor:
-    extractor.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    chunks = pixels.split(_CHECKPOINT_IMAGES)
-    features = []
+    chunks = torch.arange(len(examples)).split(_CHECKPOINT_IMAGES)
+    features = torch.empty(0)
     for number, chunk in enumerate(track(chunks, "Extracting features", len(chunks))):
         done = workspace.load(f"features-{number}")
         if done is None:
-            done = torch.cat([extractor(part.to(device)).cpu() for part in chunk.split(_BATCH)])
+            batches = (examples.tensors[rows.numpy()] for rows in chunk.split(_BATCH))
+            done = torch.cat([backbone(torch.from_numpy(images)).cpu() for images in batches])
             workspace.save(f"features-{number}", done)
-        features.append(done)
-    extractor.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    return torch.cat(features)
+        if not number:
+            features = torch.empty(len(examples), done.shape[1])
+        features[chunk] = done
+    return features

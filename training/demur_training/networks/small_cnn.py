@@ -36,8 +36,7 @@ class SmallCnn:
             last = LastLayer(_EARLY + _LATE, len(examples.classes), dropout=0.3)
             return Network(_Trunk(self.schema), nn.ReLU(), last, _EARLY + _LATE)
 
-        pixels = torch.from_numpy(examples.tensors)
-        return Plan(pixels, build, _RECIPE, image_familiarity(_EARLY, _LATE))
+        return Plan(examples.tensors, build, _RECIPE, image_familiarity(_EARLY, _LATE))
 
 
 class _Trunk(nn.Module):

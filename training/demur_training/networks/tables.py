@@ -1,18 +1,23 @@
 """Tables: embeddings into a small ensemble of MLPs that share their weights, after TabM."""
 
+import logging
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from demur.checks import infer_schema
 from demur.datasets import Dataset
 from demur.inputs import TableSchema
 from demur.selection.scores import Indices
-from demur_training.data.columns import infer_schema
 from demur_training.data.examples import Examples
 from demur_training.networks.architecture import Familiarity, Plan, Recipe, View
 from demur_training.networks.embeddings import ColumnEmbedding, RowEncoder
 from demur_training.networks.network import LastLayer, Network
 from demur_training.options import Options
 from demur_training.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 _MEMBERS = 4
 _WIDTH = 256
@@ -27,14 +32,18 @@ _RECIPE = Recipe(
 class TableEnsemble:
     def __init__(self, dataset: Dataset, options: Options) -> None:
         self.schema = infer_schema(
-            dataset, drop=options.drop, keep=options.keep, has_header=options.has_header
+            dataset,
+            logger.warning,
+            drop=options.drop,
+            keep=options.keep,
+            has_header=options.has_header,
         )
 
     def plan(
         self, examples: Examples, pool: Indices, workspace: Workspace, device: torch.device
     ) -> Plan:
         assert isinstance(examples.schema, TableSchema)
-        rows = torch.from_numpy(examples.tensors)
+        rows = torch.from_numpy(examples.tensors[np.arange(len(examples))])
         encoder = RowEncoder(examples.schema, rows[pool])
         features = encoder(rows)
 
@@ -44,7 +53,7 @@ class TableEnsemble:
             body = nn.Sequential(embedding, _SharedMlp(embedding.slots, embedding.size))
             return Network(nn.Identity(), body, last, features.shape[1])
 
-        return Plan(features, build, _RECIPE, _FAMILIARITY, encoder)
+        return Plan(features.numpy(), build, _RECIPE, _FAMILIARITY, encoder)
 
 
 class _SharedMlp(nn.Module):

@@ -5,13 +5,13 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from demur.bundle import Bundle
+from demur.checks.repeats import MANY_REPEATS
 from demur.errors import SettingsError
 from demur.evaluation import Evaluation
 from demur.scoring import ScoredData
 from demur.selection.policy import DEFAULT_COVERAGE
 from demur.selection.rule import Rule
 from demur.selection.thresholds import measure, threshold_for
-from demur_training.data.splits import MANY_REPEATS
 from demur_training.report.charts import SCORE_NAMES, reliability_chart, risk_coverage_chart
 from demur_training.report.findings import by_class, error_targets
 from demur_training.report.gallery import extremes
@@ -28,15 +28,16 @@ def render_report(
         lstrip_blocks=True,
     )
     environment.filters.update(percent=_percent, count="{:,}".format)
-    outcomes = scored.outcomes
+    outcomes, group = scored.outcomes, scored.dataset.group
     repeats = 1 - len(bundle.seen) / bundle.manifest.data["training"].rows
     rule = Rule(threshold_for(DEFAULT_COVERAGE, bundle.calibration))
     return environment.get_template("report.html.jinja").render(
         manifest=bundle.manifest,
         data_name=scored.dataset.name,
         is_calibration=is_calibration,
-        repeats=repeats if is_calibration and repeats > MANY_REPEATS else 0,
-        seen=scored.count_seen(bundle),
+        repeats=repeats if is_calibration and not group and repeats > MANY_REPEATS else 0,
+        group=group if is_calibration else None,
+        seen=0 if is_calibration else scored.count_seen(bundle),
         evaluation=Evaluation.of(bundle, outcomes),
         default_coverage=DEFAULT_COVERAGE,
         default=measure(rule, outcomes),

@@ -1,14 +1,14 @@
 import pytest
 
 from demur import DataError
+from demur.checks import infer_schema, narrow_schema
 from demur.datasets import read_for_training
-from demur_training.data.columns import infer_schema, narrow_schema
 from synthetic import loans, write_csv
 
 
 def infer(folder, rows, drop=(), keep=()):
     dataset = read_for_training(write_csv(folder / "t.csv", rows), "outcome", has_header=True)
-    return infer_schema(dataset, drop=drop, keep=keep, has_header=True), dataset
+    return infer_schema(dataset, print, drop=drop, keep=keep, has_header=True), dataset
 
 
 def test_types_are_inferred_and_useless_columns_left_out(tmp_path):
@@ -44,3 +44,36 @@ def test_a_narrowed_schema_meets_other_rows_as_new(tmp_path):
     assert not schema.encode(rows[0]).warnings
     warnings = narrow_schema(schema, dataset, range(1, 200)).encode(rows[0]).warnings
     assert [warning.code for warning in warnings] == ["out_of_range", "unseen_category"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_left_out"),
+    [
+        ("ref", lambda n: 1000 + 7 * n, True),
+        ("Customer No.", lambda n: n * 7919 % 10007, True),
+        ("body mass index", lambda n: 18 + n * 7919 % 10007 / 500, False),
+        ("salary", lambda n: n * 7919 % 10007, False),
+    ],
+)
+def test_ids_are_told_from_measurements(tmp_path, name, value, is_left_out):
+    schema, _ = infer(tmp_path, [row | {name: value(row["id"])} for row in loans(200)])
+    assert (name in schema.ignored) == is_left_out
+
+
+def test_doubtful_columns_are_used_and_named(tmp_path, capsys):
+    rows = [row | {"patient_id": row["id"] // 4} for row in loans(200)]
+    rows[0]["job"] = "Clerk"
+    schema, _ = infer(tmp_path, rows)
+    findings = capsys.readouterr().out
+    assert "patient_id" in schema.names
+    assert "'patient_id' looks like an id that rows share" in findings
+    assert "'clerk', 'Clerk' as separate categories" in findings
+
+
+def test_a_date_column_is_a_date_or_refused_by_row(tmp_path):
+    rows = [row | {"day": f"{row['id'] % 28 + 1}/1/1970"} for row in loans(200)]
+    column = infer(tmp_path, rows)[0].columns[-1]
+    assert (column.type, column.minimum, column.maximum, column.order) == ("date", 0, 27, "day")
+    rows[4]["day"] = "31/2/1970"
+    with pytest.raises(DataError, match="'day' holds dates, but row 5 has '31/2/1970'"):
+        infer(tmp_path, rows)

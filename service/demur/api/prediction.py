@@ -1,0 +1,37 @@
+"""`POST /predict`, from the request's bytes to the reply's."""
+
+from pydantic import TypeAdapter
+from starlette.types import Receive, Scope
+
+from demur.api.access import check_caller
+from demur.api.bodies import Question, read_questions
+from demur.api.exchange import Exchange
+from demur.api.schemas import Results
+from demur.api.service import Service
+from demur.decision import Decision, Failure
+from demur.errors import DemurError
+
+_decision_json = TypeAdapter(Decision).serializer.to_json
+
+
+async def answer_request(service: Service, scope: Scope, receive: Receive) -> bytes:
+    check_caller(scope, service.settings)
+    service.admission.check()
+    with Exchange(scope, receive, service.admission) as exchange:
+        body = await exchange.read_body(service.settings.max_body_bytes)
+        content_type = exchange.headers.get(b"content-type", b"")
+        asked = await read_questions(body, content_type, scope["query_string"], service.json_limits)
+        answers = await service.answer([asked] if isinstance(asked, Question) else asked)
+
+    if isinstance(asked, Question):
+        if isinstance(answers[0], DemurError):
+            raise answers[0]
+        return _decision_json(answers[0])
+    results: list[Decision | Failure] = []
+    for question, answer in zip(asked, answers, strict=True):
+        if isinstance(answer, DemurError):
+            service.metrics.errors.labels(answer.code).inc()
+            results.append(Failure.of(answer, question.id))
+        else:
+            results.append(answer)
+    return Results(results=results).model_dump_json().encode()

@@ -1,0 +1,119 @@
+"""Serve from several processes that share one port, one policy and one set of metrics."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+from demur.api.gauges import Gauges
+from demur.api.server import announce, listen, load_service, make_server
+from demur.api.settings import Settings
+from demur.errors import DemurError, SettingsError
+
+logger = logging.getLogger(__name__)
+
+_SPAWN = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
+
+
+@dataclass(frozen=True)
+class _Shared:
+    settings: Settings
+    set_up: Callable[[], None]
+    folder: Path
+    gauge_memory: Any
+
+
+class _Worker:
+    """A process that loads the model, says so, and serves on the socket that it is then sent."""
+
+    def __init__(self, shared: _Shared, number: int) -> None:
+        self._pipe, theirs = _SPAWN.Pipe()
+        self.process = _SPAWN.Process(target=_work, args=(shared, number, theirs))
+        self.process.start()
+        theirs.close()
+
+    def wait_until_loaded(self) -> None:
+        try:
+            failure = self._pipe.recv()
+        except EOFError:
+            raise ChildProcessError("a worker died while loading the model") from None
+        if failure:
+            raise failure
+
+    def serve_on(self, listener: socket.socket) -> None:
+        self._pipe.send(listener)
+
+
+def serve_with_workers(settings: Settings, set_up_worker: Callable[[], None]) -> None:
+    if sys.platform == "win32":
+        raise SettingsError("--workers needs Linux or macOS")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="demur-"))
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder  # Each worker reads it as it starts.
+        memory = _SPAWN.RawArray("b", Gauges.size(settings.workers))
+        shared = _Shared(settings, set_up_worker, Path(folder), memory)
+        workers = [_Worker(shared, number) for number in range(settings.workers)]
+        stack.callback(_stop, workers)
+        for worker in workers:
+            worker.wait_until_loaded()
+        listeners = [stack.enter_context(listener) for listener in _listeners(settings)]
+        for worker, listener in zip(workers, listeners, strict=True):
+            worker.serve_on(listener)
+        announce(settings, listeners[0])
+        while True:
+            sentinels: list[Any] = [worker.process.sentinel for worker in workers]
+            number = sentinels.index(wait(sentinels)[0])
+            workers[number].process.join()
+            logger.warning("Worker %d has died; starting another", workers[number].process.pid)
+            workers[number] = _Worker(shared, number)
+            workers[number].wait_until_loaded()
+            workers[number].serve_on(listeners[number])
+
+
+def _listeners(settings: Settings) -> list[socket.socket]:
+    # Bound alone first, which fails if another service holds the port.
+    alone = listen(settings.host, settings.port)
+    if sys.platform != "linux":
+        return [alone] * settings.workers
+    with alone:
+        port = alone.getsockname()[1]
+    # Linux spreads connections over these. On one socket, the quickest worker takes nearly all.
+    return [listen(settings.host, port, reuse_port=True) for _ in range(settings.workers)]
+
+
+def _stop(workers: list[_Worker]) -> None:
+    for worker in workers:
+        worker.process.terminate()
+    for worker in workers:
+        worker.process.join()
+
+
+def _work(shared: _Shared, number: int, pipe: Connection) -> None:
+    shared.set_up()
+    with suppress(KeyboardInterrupt, EOFError):
+        try:
+            gauges = Gauges(shared.gauge_memory, number)
+            server = make_server(load_service(shared.settings, shared.folder, gauges))
+        except DemurError as error:
+            pipe.send(error)
+            return
+        pipe.send(None)
+        listener = pipe.recv()
+
+        def stop_with_parent() -> None:
+            wait([pipe])  # Nothing more is sent, so this returns when the parent has gone.
+            server.should_exit = True
+
+        threading.Thread(target=stop_with_parent, daemon=True).start()
+        server.run([listener])

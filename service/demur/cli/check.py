@@ -1,0 +1,59 @@
+"""`demur check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from demur.checks import infer_schema, inspect
+from demur.cli.options import (
+    DataArgument,
+    DropOption,
+    GroupOption,
+    KeepOption,
+    NoHeaderOption,
+    TargetOption,
+)
+from demur.cli.terminal import printable
+from demur.datasets import held_out_parts, read_for_training
+from demur.inputs import ImageSchema
+
+# Images are compared as a model sees them. This is the smallest default size for one.
+_IMAGE_SIZE = 112
+
+
+def check(
+    data: DataArgument,
+    against: Annotated[
+        Path | None, Option(help="Other data, such as a test set, to search for the same inputs.")
+    ] = None,
+    target: TargetOption = None,
+    drop: DropOption = None,
+    keep: KeepOption = None,
+    no_header: NoHeaderOption = False,
+    group: GroupOption = None,
+) -> None:
+    """Look for duplicates, leaks and other faults in data. Exits with 2 if `train` would stop."""
+    findings = []
+
+    def report(finding: str) -> None:
+        findings.append(finding)
+        print(f"- {printable(finding)}", flush=True)
+
+    drop, keep, has_header = drop or [], keep or [], not no_header
+    dataset = read_for_training(
+        data, target, has_header=has_header, drop=drop, group=group, needs_target=False
+    )
+    labelled = bool(dataset.target) or any(dataset.labels)
+    print(printable(f"{dataset.path}: {len(dataset):,} {'rows' if dataset.columns else 'images'}"))
+    schema = (
+        infer_schema(dataset, report, drop=drop, keep=keep, has_header=has_header)
+        if dataset.columns
+        else ImageSchema(size=_IMAGE_SIZE)
+    )
+    others = [against] if against else held_out_parts(data)
+    inspect(dataset, schema, report, keep=keep, against=others, labelled=labelled)
+    if not labelled:
+        hint = "; name their column with --target" if dataset.columns else ""
+        print(f"Labels were not checked{hint}.")
+    print("Nothing here stops training." if findings else "No problem found.")

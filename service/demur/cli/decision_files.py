@@ -1,0 +1,55 @@
+"""Write decisions as a CSV file that a spreadsheet opens as text."""
+
+import csv
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+
+from demur.decision import Decision, Failure
+from demur.errors import SettingsError
+from demur.inputs.cells import is_number
+
+_COLUMNS = (
+    *("id", "prediction", "abstained", "reason", "u_score", "mc_variance", "confidence"),
+    *("best_candidate", "warnings", "threshold", "model_version", "error"),
+)
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def write_csv(path: Path, results: Iterable[Decision | Failure]) -> None:
+    """The file appears whole or not at all."""
+    if path.suffix.lower() != ".csv":
+        raise SettingsError("--out takes a .csv file; for JSON lines, redirect the output")
+    if path.exists():
+        raise SettingsError(f"{path} already exists and is never overwritten; choose a new --out")
+    partial = path.with_name(f".{uuid.uuid4().hex[:8]}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = partial.open("w", encoding="utf-8", newline="")
+    except OSError as error:
+        raise SettingsError(f"cannot write {path}: {error.strerror}") from error
+    try:
+        with file:
+            writer = csv.DictWriter(file, _COLUMNS, extrasaction="ignore")
+            writer.writeheader()
+            for result in results:
+                writer.writerow({name: _cell(value) for name, value in _fields(result).items()})
+        partial.rename(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _fields(result: Decision | Failure) -> dict[str, object]:
+    if isinstance(result, Failure):
+        return {"id": result.id, "error": result.error.message}
+    return vars(result) | {
+        "best_candidate": result.candidates[0].label,
+        "warnings": "; ".join(f"{warning.code}: {warning.field}" for warning in result.warnings),
+    }
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    is_formula = isinstance(value, str) and value.startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula and not is_number(str(value)) else value

@@ -1,0 +1,57 @@
+from contextlib import suppress
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from demur import Policy
+from demur.errors import UncertifiableError
+from demur.selection.rule import Rule
+from demur.selection.scores import Scores
+from demur.selection.thresholds import measure, resolve
+from synthetic import outcomes
+
+CLASSES = ("a", "b")
+SHARES = st.floats(0, 1)
+CASES = st.lists(
+    st.tuples(
+        SHARES | st.sampled_from([0.0, 0.5, 1.0, np.inf]),
+        st.booleans(),
+        st.integers(0, 1),
+        st.sampled_from([False, False, False, True]),
+    ),
+    min_size=1,
+).map(lambda cases: outcomes(*map(list, zip(*cases, strict=True))))
+REVIEWED = st.sampled_from([(), ("a",), ("b",), CLASSES])
+
+
+@given(CASES, SHARES, REVIEWED)
+def test_a_coverage_is_reached_by_the_fewest_answers_that_can(cases, coverage, reviewed):
+    rule, point = resolve(Policy(coverage=coverage, always_review=reviewed), cases, CLASSES)
+    most = measure(Rule(1, rule.reviewed_classes), cases).coverage
+    assert point.coverage >= min(coverage, most) - 1e-6
+    if len(answered := cases.u_score[rule.answers(cases)]):
+        assert np.sum(answered < answered.max()) / len(cases) < coverage
+
+
+@given(CASES, SHARES, SHARES)
+def test_more_coverage_never_lowers_the_threshold(cases, one, other):
+    low, high = (resolve(Policy(coverage=c), cases, CLASSES)[0] for c in sorted([one, other]))
+    assert low.threshold <= high.threshold
+
+
+@given(CASES, st.floats(0.5, 0.99), REVIEWED)
+def test_a_certificate_bounds_the_error_within_its_target(cases, target, reviewed):
+    with suppress(UncertifiableError):
+        _, point = resolve(Policy(max_error=target, always_review=reviewed), cases, CLASSES)
+        assert point.error < point.error_bound <= target
+
+
+@given(CASES, st.floats(-1, 1), st.frozensets(st.integers(0, 1)))
+def test_the_rule_is_the_same_for_one_input_as_for_many(cases, threshold, reviewed):
+    rule = Rule(threshold, reviewed)
+    singly = [
+        rule.reason_to_abstain(Scores(None, [best], [1], u, 0, 0, strange, np.isfinite(u))) is None
+        for u, best, strange in zip(cases.u_score, cases.predicted, cases.unfamiliar, strict=True)
+    ]
+    assert singly == rule.answers(cases).tolist()
