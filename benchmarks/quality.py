@@ -8,7 +8,7 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean, mean, median
@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.printing import print_table
 from benchmarks.reference import reference
 from benchmarks.tasks import TASKS, Task
 from benchmarks.unfamiliar import abstention_rates
@@ -65,13 +66,6 @@ def noise(probability: Floats) -> float:
 
 def aurc(runs: list[Run], score: str | None = None) -> float:
     return 1 - mean(float(run["auarc_by_score"][score] if score else run["auarc"]) for run in runs)
-
-
-def print_table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
-    header = list(header)
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(row)} |")
-    print()
 
 
 def print_results(ours: dict[Task, list[Run]], theirs: dict[Task, list[Run]]) -> None:

@@ -1,0 +1,183 @@
+"""Serve one table bundle and one image bundle with Demur and its peers, and print the ratios.
+
+Needs wrk, and `pip install -r benchmarks/serving/requirements.txt`. Run nothing else meanwhile.
+"""
+
+import argparse
+import asyncio
+import base64
+import json
+import math
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from benchmarks.printing import print_table
+from benchmarks.serving import bare
+from benchmarks.serving.load import Speed, arrivals, wrk
+from benchmarks.serving.servers import Running, Setup, start
+from demur import Predictor
+from demur.bundle import default_bundle_path, read_bundle
+from demur.datasets import read_for_model
+from demur.inputs.cells import is_number
+from demur.machine import usable_cpus
+
+_BODIES = 100
+_OVERLOAD_SECONDS = 20
+
+
+def request_bodies(bundle: Path, data: Path) -> list[bytes]:
+    inputs = read_for_model(data, read_bundle(bundle).manifest.input, labelled=False).inputs
+    documents = [
+        {"features": {name: float(v) if is_number(str(v)) else v for name, v in each.items()}}  # type: ignore[arg-type]
+        if isinstance(each, dict)
+        else {"image": base64.b64encode(Path(str(each)).read_bytes()).decode()}
+        for each in inputs[:: len(inputs) // _BODIES + 1]
+    ]
+    return [json.dumps(document).encode() for document in documents]
+
+
+def setups(bundle: Path, batch: int) -> list[Setup]:
+    """The settings tried for each server. Its best in each test is the one reported."""
+    cpus = usable_cpus()
+    plain = [Setup(s, bundle, n) for s in ("demur", "fastapi") for n in sorted({1, cpus})]
+    tuned = [(1, 1), (cpus, 1), (1, batch), (cpus, batch // 2)]
+    return plain + [Setup(s, bundle, *pair) for s in ("litserve", "mosec") for pair in tuned]
+
+
+def compare(
+    candidates: list[Setup], bodies: list[bytes], loads: list[int], options: argparse.Namespace
+) -> None:
+    """Measure in turns, so that a slow spell of the machine falls on all alike."""
+    speeds: dict[tuple[int, Setup], list[Speed]] = defaultdict(list)
+    bare_rates = []
+    predictor = Predictor(candidates[0].bundle, device=options.device)
+    [expected] = predictor.predict([_source(bodies[0])])
+    with ExitStack() as stack:
+        running: dict[Setup, Running] = {}
+        for setup in candidates:
+            server = running[setup] = stack.enter_context(start(setup, options.device, bodies[0]))
+            assert server.first_reply.keys() == expected.model_dump().keys()
+            wrk(server.url, bodies, max(loads), seconds=1)
+            server.pause()
+        for _ in range(options.rounds):
+            if "image" in json.loads(bodies[0]):
+                bare_rates.append(bare.rate(predictor, options.seconds))
+            for setup, server in running.items():
+                server.resume()
+                for load in loads:
+                    time.sleep(0.7)  # For what the last test left in its queue.
+                    speeds[load, setup].append(wrk(server.url, bodies, load, options.seconds))
+                server.pause()
+    for load in loads:
+        _print_best({s: _median(speeds[load, s]) for s in candidates}, load, bare_rates)
+
+
+def _source(body: bytes) -> bytes | dict[str, object]:
+    document = json.loads(body)
+    return document.get("features") or base64.b64decode(document["image"])
+
+
+def _median(speeds: list[Speed]) -> Speed:
+    return Speed(*map(median, zip(*(vars(speed).values() for speed in speeds), strict=True)))
+
+
+def _print_best(speeds: dict[Setup, Speed], connections: int, bare_rates: list[float]) -> None:
+    best = {
+        (setup.server, setup.bundle): setup
+        for setup in sorted(speeds, key=lambda setup: speeds[setup].per_second)
+    }
+    default = next(iter(speeds))
+    ours = speeds[best[default.server, default.bundle]].per_second
+    rows = [
+        (
+            *(setup.server, setup.bundle.name, str(setup), f"{speed.per_second:,.0f}"),
+            *(f"{n:.2f}" for n in (ours / speed.per_second, speed.median_ms, speed.p99_ms)),
+        )
+        for setup, speed in speeds.items()
+        if setup == default or setup in best.values()
+    ]
+    if bare_rates:
+        rate = median(bare_rates)
+        rows.append(("bare", default.bundle.name, "", f"{rate:,.0f}", f"{ours / rate:.2f}", "", ""))
+    print(f"Connections: {connections}\n")
+    print_table(
+        ("server", "bundle", "setup", "answers/s", "Demur / it", "median ms", "p99 ms"), rows
+    )
+
+
+def overload(setup: Setup, bodies: list[bytes], device: str) -> None:
+    """Offer four times the capacity, then half of it."""
+    with start(setup, device, bodies[0]) as server:
+        capacity = wrk(server.url, bodies, 16, seconds=8).per_second
+        time.sleep(1)
+        rush = np.arange(0, _OVERLOAD_SECONDS, 1 / (4 * capacity))
+        calm = np.arange(_OVERLOAD_SECONDS, _OVERLOAD_SECONDS + 4, 2 / capacity)
+        memory = [server.megabytes()]
+        for _ in range(2):
+            replies = asyncio.run(arrivals(server.port, bodies, [*rush, *calm]))
+            memory.append(server.megabytes())
+    answers, refusals = ([r for r in replies if r.status == status] for status in (200, 503))
+    assert len(answers) + len(refusals) == len(replies)
+    rate = sum(r.sent + r.seconds < _OVERLOAD_SECONDS for r in answers) / _OVERLOAD_SECONDS
+    answer_p99, refusal_p99 = (
+        np.quantile([r.seconds for r in each if r.sent < _OVERLOAD_SECONDS] or [math.nan], 0.99)
+        for each in (answers, refusals)
+    )
+    last_refusal = max((r.sent for r in refusals), default=0) - _OVERLOAD_SECONDS
+    print(
+        f"Overload: {rate / capacity:.0%} of a capacity of {capacity:.0f} a second is answered. "
+        f"p99: answers {answer_p99:.2f} s, refusals {refusal_p99:.3f} s. Refusals end "
+        f"{max(last_refusal, 0):.2f} s after the rush. Megabytes before, and after each of two: "
+        f"{', '.join(f'{each:.0f}' for each in memory)}.\n"
+    )
+
+
+def footprint(device: str) -> None:
+    bundle = default_bundle_path()
+    bodies, seconds = request_bodies(bundle, bundle.with_name("samples")), []
+    for _ in range(3):
+        with start(Setup("demur", bundle), device, bodies[0]) as server:
+            seconds.append(server.seconds_to_start)
+            idle, speed = server.megabytes(), wrk(server.url, bodies, 64, seconds=2)
+            busy = server.megabytes()
+    print(
+        f"Default model: first answer after {median(seconds):.1f} s, in {idle:.0f} MB; "
+        f"{busy:.0f} MB after {speed.per_second:,.0f} requests a second.\n"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    pair = {"nargs": 2, "type": Path, "metavar": ("BUNDLE", "DATA")}
+    parser.add_argument("--table", **pair)  # type: ignore[arg-type]
+    parser.add_argument("--images", **pair)  # type: ignore[arg-type]
+    parser.add_argument("--int8", type=Path, help="the image bundle, trained with --int8")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=4)
+    options = parser.parse_args()
+    footprint(options.device)
+    if options.table:
+        bundle, data = options.table
+        compare(setups(bundle, batch=64), request_bodies(bundle, data), [1, 64], options)
+    if options.images:
+        bundle, data = options.images
+        candidates, bodies = setups(bundle, batch=8), request_bodies(bundle, data)
+        if options.int8:
+            candidates += [
+                replace(s, bundle=options.int8) for s in candidates if s.server == "demur"
+            ]
+        compare(candidates, bodies, [16], options)
+        cost = bare.cost_of_uncertainty(Predictor(bundle, device=options.device))
+        print(f"The U-Score and the MC variance add {cost - 1:.1%} to the logits alone.\n")
+        overload(candidates[0], bodies, options.device)
+
+
+if __name__ == "__main__":
+    main()
