@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: run install test lint default-model
+.PHONY: run install test fuzz lint default-model
 
 run: .venv/serving.stamp  ## Install what serving needs and start it, as in: make run ARGS="--port 9000"
 	$(BIN)/demur serve $(ARGS)
@@ -11,6 +11,9 @@ install: .venv/everything.stamp  ## Install training and the development tools t
 
 test: install
 	$(BIN)/pytest $(ARGS)
+
+fuzz: install
+	$(BIN)/pytest tests/service -m hypothesis --hypothesis-profile=fuzz $(ARGS)
 
 lint: install
 	$(BIN)/ruff check
