@@ -27,11 +27,11 @@ from demur_training.data.examples import Examples, image_examples, summarise, ta
 from demur_training.data.splits import Split, split_examples
 from demur_training.devices import training_device
 from demur_training.export import check_parity, export_graphs
-from demur_training.export.quantised import QuantisedBackbone
 from demur_training.fitting.crossfit import cross_fit
 from demur_training.fitting.trainer import Job
 from demur_training.methods import METHODS
 from demur_training.networks import choose_architecture
+from demur_training.networks.quantised import QuantisedBackbone
 from demur_training.options import Options
 from demur_training.report import render_report
 from demur_training.scorer.assembly import assemble

@@ -1,62 +1,16 @@
 """Write the classifier and the U-Scorer as ONNX."""
 
-import logging
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-
 import torch
-from onnx_ir.passes.common import ClearMetadataAndDocStringPass
-from torch import Tensor, nn
+from torch import Tensor
 
-from demur.errors import BundleError
 from demur_training.scorer.graphs import Classified, Classifier, Uncertainty, UScorer
-
-_OPSET = 20
+from demur_training.to_onnx import export_module
 
 
 @torch.no_grad()
 def export_graphs(classifier: Classifier, scorer: UScorer, example: Tensor) -> tuple[bytes, bytes]:
-    """`example` needs two inputs or more, or the batch size is exported as a constant."""
+    classified = tuple(classifier(example))
     return (
         export_module(classifier, (example,), ["input"], Classified._fields),
-        export_module(scorer, tuple(classifier(example)), Classified._fields, Uncertainty._fields),
+        export_module(scorer, classified, Classified._fields, Uncertainty._fields),
     )
-
-
-@torch.no_grad()
-def export_module(
-    module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], outputs: Sequence[str]
-) -> bytes:
-    try:
-        with quiet():
-            program = torch.onnx.export(
-                module,
-                example,
-                input_names=list(inputs),
-                output_names=list(outputs),
-                dynamic_shapes=[{0: "batch"}] * len(example),
-                opset_version=_OPSET,
-                dynamo=True,
-                verbose=False,
-            )
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).splitlines()[0]
-        raise BundleError(f"torch cannot export this network to ONNX: {cause}") from error
-    assert program is not None
-    # The metadata holds stack traces, with paths of the machine that trained.
-    ClearMetadataAndDocStringPass()(program.model)
-    content: bytes = program.model_proto.SerializeToString()
-    return content
-
-
-@contextmanager
-def quiet() -> Iterator[None]:
-    """ONNX's tools warn of their own internals. The parity check is what counts."""
-    previous = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(previous)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import torch
 from numpy.typing import NDArray
@@ -14,10 +14,8 @@ from demur.inputs import ImageSchema, TableSchema
 from demur.selection.scores import Indices
 from demur_training.data.examples import Examples
 from demur_training.networks.network import Network
+from demur_training.networks.quantised import QuantisedBackbone
 from demur_training.workspace import Workspace
-
-if TYPE_CHECKING:
-    from demur_training.export.quantised import QuantisedBackbone
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ class Plan:
     recipe: Recipe
     familiarity: Familiarity
     fixed_trunk: nn.Module | None = None
-    quantised: "QuantisedBackbone | None" = None  # Runs ahead of the fixed trunk.
+    quantised: QuantisedBackbone | None = None  # Runs ahead of the fixed trunk.
 
 
 class Architecture(Protocol):

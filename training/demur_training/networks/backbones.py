@@ -17,10 +17,10 @@ from demur.inputs import ImageSchema
 from demur.progress import track
 from demur.selection.scores import Indices
 from demur_training.data.examples import Examples
-from demur_training.export.quantised import QuantisedBackbone
 from demur_training.networks.architecture import Plan, Recipe
 from demur_training.networks.network import LastLayer, Network
 from demur_training.networks.pixels import Normalise, RandomShift, image_familiarity, survey
+from demur_training.networks.quantised import QuantisedBackbone
 from demur_training.workspace import Workspace
 
 DEFAULT_BACKBONE = "resnet18"

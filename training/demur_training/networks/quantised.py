@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from demur.errors import SettingsError
 from demur.runtime.devices import open_sessions
-from demur_training.export.onnx_graphs import export_module, quiet
+from demur_training.to_onnx import export_module, quiet
 
 _OUTPUT = "backbone_features"
 # Pooling and scaling stay in floating point, so that features are not rounded a second time.
