@@ -2,6 +2,7 @@ import pytest
 from hypothesis import settings
 
 from demur import DeviceError, Predictor
+from programs import Postgres
 from running import LOANS_BUNDLE, serve
 
 settings.register_profile(
@@ -23,6 +24,32 @@ def has_gpu():
 def _skip_without_gpu(request):
     if request.node.get_closest_marker("gpu") and not request.getfixturevalue("has_gpu"):
         pytest.skip("no usable NVIDIA GPU")
+
+
+@pytest.fixture(autouse=True)
+def _own_database(monkeypatch, tmp_path_factory):
+    """For services that run in the tests' process."""
+    monkeypatch.setenv("DEMUR_DATABASE", f"sqlite:///{tmp_path_factory.mktemp('state')}/demur.db")
+
+
+@pytest.fixture(scope="session")
+def _postgres():
+    with Postgres.running() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(_postgres):
+    _postgres.start()  # The last test may have failed with it stopped.
+    return _postgres
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database(request, tmp_path):
+    """The URL of an empty database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/demur.db"
+    return request.getfixturevalue("postgres").new_database()
 
 
 @pytest.fixture(scope="session")

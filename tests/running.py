@@ -37,11 +37,11 @@ def demur(*arguments, **variables):
     )
 
 
-def wait_until(condition, seconds=300):
+def wait_until(condition, seconds=300, what="the condition"):
     """The limit only keeps a failure from hanging."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
+        assert time.monotonic() < deadline, f"{what} never came true"
         time.sleep(0.02)
     return result
 
@@ -50,10 +50,12 @@ def wait_until(condition, seconds=300):
 def server_process(*command, cwd=None, **variables):
     """Run a command that serves, and yield a client for it. `client.log()` is its output."""
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+        # A database of its own, so that no test meets another's policy, or the user's.
+        own = {"DEMUR_PORT": "0", "DEMUR_DATABASE": f"sqlite:///{folder}/demur.db"}
         process = subprocess.Popen(
             list(map(str, command)),
             cwd=cwd,
-            env=environment(DEMUR_PORT="0", **variables),
+            env=environment(**own | variables),
             stdout=log,
             stderr=log,
             start_new_session=True,
@@ -62,7 +64,7 @@ def server_process(*command, cwd=None, **variables):
 
         def address():
             assert process.poll() is None, output()
-            return re.search(r"Listening on (\S+)\n", output())
+            return re.search(r'Listening on ([^\s"]+)[\s"]', output())
 
         try:
             with _client(wait_until(address)[1]) as client:
@@ -95,6 +97,11 @@ def server_thread(service, **options):
             thread.join(60)
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
 def begin_request(client, body, length):
     """Send the start of a prediction request, and return the open socket."""
     connection = socket.create_connection(("127.0.0.1", client.base_url.port), timeout=120)
@@ -116,3 +123,18 @@ def metric(client, name, **labels):
 
 def _client(url):
     return httpx.Client(base_url=url, timeout=120, trust_env=False)
+
+
+def decide(client, rows):
+    chunks = [[{"features": row} for row in rows[i : i + 500]] for i in range(0, len(rows), 500)]
+    replies = [client.post("/predict", json={"instances": chunk}).json() for chunk in chunks]
+    return [result for reply in replies for result in reply["results"]]
+
+
+def logged(client, **filters):
+    """Every page of the decision log."""
+    found, after = [], ""
+    while after is not None:
+        page = client.get("/decisions", params={"limit": 700, "after": after, **filters}).json()
+        found, after = found + page["decisions"], page["next"]
+    return found

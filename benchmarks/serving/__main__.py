@@ -89,11 +89,11 @@ def _median(speeds: list[Speed]) -> Speed:
 
 def _print_best(speeds: dict[Setup, Speed], connections: int, bare_rates: list[float]) -> None:
     best = {
-        (setup.server, setup.bundle): setup
+        (setup.server, setup.bundle, setup.logs): setup
         for setup in sorted(speeds, key=lambda setup: speeds[setup].per_second)
     }
     default = next(iter(speeds))
-    ours = speeds[best[default.server, default.bundle]].per_second
+    ours = speeds[best[default.server, default.bundle, False]].per_second
     rows = [
         (
             *(setup.server, setup.bundle.name, str(setup), f"{speed.per_second:,.0f}"),
@@ -142,7 +142,7 @@ def footprint(device: str) -> None:
     bundle = default_bundle_path()
     bodies, seconds = request_bodies(bundle, bundle.with_name("samples")), []
     for _ in range(3):
-        with start(Setup("demur", bundle), device, bodies[0]) as server:
+        with start(Setup("demur", bundle, logs=True), device, bodies[0]) as server:
             seconds.append(server.seconds_to_start)
             idle, speed = server.megabytes(), wrk(server.url, bodies, 64, seconds=2)
             busy = server.megabytes()
@@ -165,7 +165,9 @@ def main() -> None:
     footprint(options.device)
     if options.table:
         bundle, data = options.table
-        compare(setups(bundle, batch=64), request_bodies(bundle, data), [1, 64], options)
+        candidates = setups(bundle, batch=64)
+        candidates += [replace(s, logs=True) for s in candidates if s.server == "demur"]
+        compare(candidates, request_bodies(bundle, data), [1, 64], options)
     if options.images:
         bundle, data = options.images
         candidates, bodies = setups(bundle, batch=8), request_bodies(bundle, data)

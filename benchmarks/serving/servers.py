@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,9 +22,11 @@ class Setup:
     bundle: Path
     workers: int = 1
     batch: int = 1  # For the peers; Demur sizes its own.
+    logs: bool = False  # Whether Demur keeps its decision log.
 
     def __str__(self) -> str:
-        return f"{self.workers} workers" + (f", batches of {self.batch}" if self.batch > 1 else "")
+        batches = f", batches of {self.batch}" if self.batch > 1 else ""
+        return f"{self.workers} workers{batches}{', decision log' if self.logs else ''}"
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,18 @@ def start(setup: Setup, device: str, body: bytes) -> Iterator[Running]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     settings = vars(setup) | {"bundle": str(setup.bundle), "port": port, "device": device}
+    state = tempfile.TemporaryDirectory()
     command = ["benchmarks.serving.peers", setup.server]
     if setup.server == "demur":
-        flags = (f"--{name}={settings[name]}" for name in ("port", "device", "workers"))
-        command = ["demur", "serve", str(setup.bundle), *flags]
+        flags = [f"--{name}={settings[name]}" for name in ("port", "device", "workers")]
+        flags += ["--decision-log" if setup.logs else "--no-decision-log"]
+        command = [
+            "demur",
+            "serve",
+            str(setup.bundle),
+            f"--database=sqlite:///{state.name}/db",
+            *flags,
+        ]
     client = httpx.Client(headers={"content-type": "application/json"}, trust_env=False)
     started = time.monotonic()
     process = subprocess.Popen(
@@ -86,3 +97,4 @@ def start(setup: Setup, device: str, body: bytes) -> Iterator[Running]:
                 process.wait(5)
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+        state.cleanup()

@@ -87,6 +87,26 @@ class OverloadedError(DemurError):
     status = 503
 
 
+class DatabaseError(DemurError):
+    code = "database_unavailable"
+    status = 503
+
+
+class UnknownDecisionError(DemurError):
+    code = "unknown_decision"
+    status = 404
+
+
+class LogOffError(DemurError):
+    code = "decision_log_off"
+    status = 409
+
+
+class ReloadError(DemurError):
+    code = "reload_refused"
+    status = 422
+
+
 class NotReadyError(DemurError):
     code = "not_ready"
     status = 503

@@ -2,7 +2,6 @@
 
 import math
 import os
-import random
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,21 +12,18 @@ from PIL import Image
 
 from demur.bundle import default_bundle_path, read_bundle
 from demur.decision import Decision
+from demur.decision_ids import draws, new_id
 from demur.errors import InputError
 from demur.inputs import Encoded, Input
 from demur.runtime.devices import DeviceName
 from demur.runtime.model import MAX_BATCH_SIZE, load_model
+from demur.selection.adaptive import Tracker
 from demur.selection.policy import DEFAULT_COVERAGE, Policy
 from demur.selection.rule import Rule
 from demur.selection.scores import Scores
 from demur.selection.thresholds import OperatingPoint, resolve
 
 _SAMPLES = 8
-
-# uuid4 asks the kernel each time. A forked process must not repeat its parent's ids.
-_ids = random.Random()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_ids.seed)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +32,13 @@ class ActivePolicy:
 
     policy: Policy
     version: int
-    rule: Rule
+    rule: Rule  # From the calibration data.
     expected: OperatingPoint
+    tracker: Tracker | None  # Under an adaptive policy, its rule is the one applied.
+
+    @property
+    def threshold(self) -> float:
+        return (self.tracker or self).rule.threshold
 
 
 class Predictor:
@@ -109,8 +110,11 @@ class Predictor:
         return [self.decide(each, active, details=details) for each in scores]
 
     def preview(self, policy: Policy, version: int) -> ActivePolicy:
-        rule, expected = resolve(policy, self.bundle.calibration, self.classes)
-        return ActivePolicy(policy, version, rule, expected)
+        calibration, tracker = self.bundle.calibration, None
+        rule, expected = resolve(policy, calibration, self.classes)
+        if policy.adaptive and policy.coverage is not None:
+            tracker = Tracker(policy.coverage, rule, calibration)
+        return ActivePolicy(policy, version, rule, expected, tracker)
 
     def try_encode(self, source: object) -> Encoded | InputError:
         try:
@@ -122,9 +126,16 @@ class Predictor:
         return self.model.score(batch)
 
     def decide(
-        self, scores: Scores, active: ActivePolicy, *, id: str | None = None, details: bool = False
+        self,
+        scores: Scores,
+        active: ActivePolicy,
+        *,
+        id: str | None = None,
+        details: bool = False,
+        service: str = "",
     ) -> Decision:
-        reason, classes = active.rule.reason_to_abstain(scores), self.classes
+        rule = active.tracker.advance(scores) if active.tracker else active.rule
+        reason, classes = rule.reason_to_abstain(scores), self.classes
         shares = (
             scores.best_probabilities if scores.valid else map(_finite, scores.best_probabilities)
         )
@@ -134,7 +145,7 @@ class Predictor:
         ]
         fields: dict[str, object] = {
             "id": id,
-            "decision_id": f"{_ids.getrandbits(128):032x}",
+            "decision_id": new_id(service),
             "prediction": None if reason else candidates[0]["label"],
             "abstained": reason is not None,
             "reason": reason,
@@ -142,7 +153,8 @@ class Predictor:
             "mc_variance": _finite(scores.mc_variance),
             "confidence": candidates[0]["probability"],
             "candidates": candidates,
-            "threshold": active.rule.threshold,
+            "threshold": rule.threshold,
+            "audit": reason is None and draws.random() < active.policy.audit_rate,
             "warnings": scores.warnings,
             "model_version": self.model_version,
             "policy_version": active.version,

@@ -30,6 +30,17 @@ def check_admin(scope: Scope, settings: Settings) -> None:
         raise ForbiddenError(f"{cause}, so this route needs DEMUR_ADMIN_KEY set on the service")
 
 
+def check_reviewer(scope: Scope, settings: Settings) -> None:
+    if _bears(Headers(scope=scope), settings.review_key):
+        return
+    try:
+        check_admin(scope, settings)
+    except (UnauthorizedError, ForbiddenError):
+        if settings.review_key:
+            raise UnauthorizedError("send the review key as 'Authorization: Bearer KEY'") from None
+        raise
+
+
 def is_loopback(host: str | None) -> bool:
     try:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback

@@ -13,9 +13,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
+from demur.api import review, routes
 from demur.api.openapi import SECURITY_SCHEMES
 from demur.api.prediction import answer_request
-from demur.api.routes import router
 from demur.api.service import Service
 from demur.errors import DemurError
 
@@ -45,7 +45,8 @@ class App(FastAPI):
             ),
         )
         self.service = service
-        self.include_router(router)
+        self.include_router(routes.router)
+        self.include_router(review.router)
 
     def openapi(self) -> dict[str, Any]:
         schema = super().openapi()

@@ -1,43 +1,64 @@
-"""The queue's length and the latest outcomes, in memory that several workers can share."""
+"""The Prometheus gauges, which are read when a scrape asks for them."""
 
 import math
-import time
 from collections.abc import Iterator
-from itertools import cycle
-from typing import Any
 
-import numpy as np
+from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 
-WINDOW = 1000
+from demur.api.noticeboard import WINDOW
+from demur.api.service import Service
 
-# A worker's row: its queue's length, then a ring of times, which are negative for abstentions.
-_ROW = 1 + WINDOW
+_LATEST = f"of the last {WINDOW} decisions"
 
 
 class Gauges:
-    def __init__(self, memory: Any = None, worker: int = 0) -> None:
-        """`memory` is a zeroed buffer of `size(workers)` bytes. Each worker writes its own row."""
-        cells = memoryview(bytearray(self.size(1)) if memory is None else memory).cast("B")
-        self._rows = np.frombuffer(cells, np.float64).reshape(-1, _ROW)
-        self._own = cells.cast("d")[worker * _ROW : (worker + 1) * _ROW]
-        self._places: Iterator[int] = cycle(range(1, _ROW))
-        self.set_queue_length(0)
+    def __init__(self, service: Service) -> None:
+        self._service = service
 
-    @staticmethod
-    def size(workers: int) -> int:
-        return workers * _ROW * 8
+    def collect(self) -> Iterator[Metric]:
+        service, traffic = self._service, self._service.monitor.traffic()
+        state = service.control.state()
+        effective, asked, coverage = state.effective, state.policy.coverage, traffic.coverage
+        target = effective.expected_coverage if asked is None else asked
+        rate = None if coverage is None else 1 - coverage
+        for name, text, value in (
+            ("coverage", f"Share answered {_LATEST}.", coverage),
+            ("abstention_rate", f"Share abstained {_LATEST}.", rate),
+            ("coverage_target", "Coverage asked for or expected.", target),
+            ("coverage_reachable", "0 if no threshold meets it.", traffic.target_reachable),
+            ("threshold", "Highest U-Score answered.", effective.threshold),
+            ("error_bound", "Upper bound on error, from calibration.", effective.error_bound),
+            ("policy_version", "Version of the policy.", state.version),
+            ("drift", f"Distance from calibration {_LATEST}.", traffic.drift),
+            ("queue_length", "Inputs admitted and not yet scored.", service.board.queue_length()),
+            ("database_up", "Whether the database answers.", service.storage.is_up),
+        ):
+            yield GaugeMetricFamily(f"demur_{name}", text, _number(value))
+        yield from self._audits()
+        model = {
+            "name": service.name,
+            "model_version": effective.model_version,
+            "device": service.predictor.model.device.name,
+            "requested_device": service.settings.device,
+        }
+        yield InfoMetricFamily("demur_model", "The model being served.", model)
 
-    def set_queue_length(self, length: int) -> None:
-        self._own[0] = length
+    def _audits(self) -> Iterator[Metric]:
+        errors = GaugeMetricFamily(
+            "demur_audited_error", "Error of audited answers.", labels=("scope", "estimate")
+        )
+        counts = GaugeMetricFamily(
+            "demur_audits", "Answers drawn for audit.", labels=("scope", "state")
+        )
+        for scope in ("policy", "model"):
+            audited = self._service.monitor.audited(whole_model=scope == "model")
+            estimates = {"point": audited.error, "lower": audited.lower, "upper": audited.upper}
+            for estimate, value in estimates.items():
+                errors.add_metric((scope, estimate), _number(value))
+            for state in ("sampled", "labelled", "pending"):
+                counts.add_metric((scope, state), getattr(audited, state))
+        yield from (errors, counts)
 
-    def record(self, abstained: bool) -> None:
-        self._own[next(self._places)] = -time.monotonic() if abstained else time.monotonic()
 
-    def queue_length(self) -> float:
-        return float(self._rows[:, 0].sum())
-
-    def coverage(self) -> float:
-        times = self._rows[:, 1:].flatten()
-        latest = times[np.argsort(np.abs(times))[-WINDOW:]]
-        decisions = np.count_nonzero(latest)
-        return int(np.sum(latest > 0)) / decisions if decisions else math.nan
+def _number(value: float | None) -> float:
+    return math.nan if value is None else float(value)

@@ -1,6 +1,6 @@
-"""Prometheus metrics. No label's value comes from a request."""
+"""Prometheus counters and histograms. No label's value comes from a request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -8,16 +8,14 @@ from prometheus_client import (
     CollectorRegistry,
     Counter,
     Histogram,
+    Metric,
     ProcessCollector,
     disable_created_metrics,
     generate_latest,
 )
-from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from demur.api.gauges import WINDOW, Gauges
 from demur.decision import Decision
-from demur.predictor import Predictor
 
 _U_SCORE_BUCKETS = (0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1)
 _VARIANCE_BUCKETS = (1e-6, 1e-5, 1e-4, 3e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1)
@@ -26,18 +24,16 @@ _SECONDS_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 
 
 
 class Metrics:
-    def __init__(self, predictor: Predictor, gauges: Gauges, shared: Path | None = None) -> None:
+    def __init__(self, shared: Path | None = None) -> None:
         """With workers, `shared` is the folder that PROMETHEUS_MULTIPROC_DIR names."""
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self.gauges = gauges
-        self._predictor = predictor
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
+        self.replica: str | None = None  # Labels every sample, where replicas share an address.
+        self.registry = CollectorRegistry()
         if shared:
-            MultiProcessCollector(self._registry, str(shared))  # type: ignore[no-untyped-call]
+            MultiProcessCollector(self.registry, str(shared))  # type: ignore[no-untyped-call]
         else:
-            ProcessCollector(registry=self._registry)
-        registry = None if shared else self._registry
+            ProcessCollector(registry=self.registry)
+        registry = None if shared else self.registry
 
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(f"demur_{name}", text, labels, registry=registry)
@@ -48,6 +44,11 @@ class Metrics:
         predictions = counter("predictions", "Decisions made.", "outcome")
         self._answered = predictions.labels("answered")
         self._abstained = predictions.labels("abstained")
+        self._expected_errors = counter("expected_errors", "Sum of the answers' U-Scores.")
+        self._fixed_answers = counter(
+            "fixed_threshold_answers", "Decisions that the calibrated threshold would answer."
+        )
+        self.dropped = counter("decisions_dropped", "Decisions that the log could not keep.")
         self.errors = counter("errors", "Refused or failed requests and instances.", "code")
         self._u_score = histogram("u_score", "U-Scores.", _U_SCORE_BUCKETS)
         self._variance = histogram("mc_variance", "MC-dropout variance.", _VARIANCE_BUCKETS)
@@ -62,13 +63,15 @@ class Metrics:
             ).labels
         )
 
-    def record(self, decision: Decision) -> None:
-        self.gauges.record(decision.abstained)
+    def record(self, decision: Decision, fixed_answered: bool) -> None:
+        if fixed_answered:
+            self._fixed_answers.inc()
         if decision.abstained:
             self._abstained.inc()
             self._abstentions(decision.reason, decision.candidates[0].label).inc()
         else:
             self._answered.inc()
+            self._expected_errors.inc(decision.u_score or 0)
         if decision.u_score is not None:
             self._u_score.observe(decision.u_score)
         if decision.mc_variance is not None:
@@ -78,23 +81,13 @@ class Metrics:
         self._duration(route, status).observe(seconds)
 
     def render(self) -> bytes:
-        return generate_latest(self._registry)
+        return generate_latest(self)
 
-    def collect(self) -> list[Metric]:
-        """The gauges, read when Prometheus asks."""
-        predictor, active = self._predictor, self._predictor.active
-        coverage, asked = self.gauges.coverage(), active.policy.coverage
-        target = active.expected.coverage if asked is None else asked
-        gauges = (
-            ("coverage", f"Share answered of the last {WINDOW} decisions.", coverage),
-            ("abstention_rate", f"Share abstained of the last {WINDOW} decisions.", 1 - coverage),
-            ("coverage_target", "Coverage asked for or expected.", target),
-            ("threshold", "Highest U-Score answered.", active.rule.threshold),
-            ("policy_version", "Version of the policy.", active.version),
-            ("queue_length", "Inputs admitted and not yet scored.", self.gauges.queue_length()),
-        )
-        model = {"model_version": predictor.model_version, "device": predictor.model.device.name}
-        return [
-            *(GaugeMetricFamily(f"demur_{name}", text, value) for name, text, value in gauges),
-            InfoMetricFamily("demur_model", "The model being served.", model),
-        ]
+    def collect(self) -> Iterator[Metric]:
+        for family in self.registry.collect():
+            if self.replica:
+                family.samples = [
+                    each._replace(labels=each.labels | {"replica": self.replica})
+                    for each in family.samples
+                ]
+            yield family

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from demur.api.schemas import ErrorReply, Instance, Instances, Options, PolicyUpdate
+from pydantic import BaseModel
+
+from demur.api.schemas import ErrorReply, Instance, Instances, Options
 
 SECURITY_SCHEMES = {"key": {"type": "http", "scheme": "bearer"}}
 
@@ -40,9 +42,16 @@ PREDICT = KEYED | {
     },
 }
 
-PUT_POLICY = KEYED | {
-    "requestBody": {
-        "required": True,
-        "content": {"application/json": {"schema": PolicyUpdate.model_json_schema()}},
-    }
-}
+
+def with_body(schema: dict[str, Any]) -> dict[str, Any]:
+    content = {"application/json": {"schema": schema}}
+    return KEYED | {"requestBody": {"required": True, "content": content}}
+
+
+def with_query(model: type[BaseModel]) -> dict[str, Any]:
+    fields = model.model_json_schema()["properties"]
+    parameters = [
+        {"name": name, "in": "query", "schema": schema.get("anyOf", [schema])[0]}
+        for name, schema in fields.items()
+    ]
+    return KEYED | {"parameters": parameters}

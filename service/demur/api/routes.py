@@ -1,21 +1,26 @@
 """The routes. Bodies are read by hand, since FastAPI's own reading trusts the Content-Type."""
 
+from collections.abc import Callable
+
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.types import Scope
 
 from demur.api import openapi
 from demur.api.access import check_admin, check_caller
 from demur.api.bodies import parse_object, validate
 from demur.api.exchange import Exchange
 from demur.api.prediction import answer_request
-from demur.api.schemas import ModelReply, PolicyHistory, PolicyReply, PolicyUpdate, Results, Status
+from demur.api.schemas import ModelReply, PolicyHistory, PolicyUpdate, Results, Status
 from demur.api.service import Service
+from demur.api.settings import Settings
 from demur.decision import Decision
 from demur.errors import NotReadyError, PolicyError
 from demur.selection.thresholds import candidates
+from demur.store.records import PolicyState
 
-_MAX_POLICY_BYTES = 2**20
+_MAX_DOCUMENT_BYTES = 2**20
 
 router = APIRouter(responses=openapi.ERRORS)
 
@@ -25,43 +30,45 @@ router = APIRouter(responses=openapi.ERRORS)
 @router.post("/predict", response_model=Decision | Results, openapi_extra=openapi.PREDICT)
 async def predict(request: Request) -> Response:
     """Answer or abstain. An abstention is a 200 whose `prediction` is null."""
-    reply = await answer_request(_service(request), request.scope, request.receive)
+    reply = await answer_request(request.app.service, request.scope, request.receive)
     return Response(reply, media_type="application/json")
 
 
 @router.get("/policy", openapi_extra=openapi.KEYED)
-async def get_policy(request: Request) -> PolicyReply:
+async def get_policy(request: Request) -> PolicyState:
     """The policy in force, and what it does on the calibration data."""
-    service = _service(request)
-    check_caller(request.scope, service.settings)
-    return service.current_policy()
+    return (await service_of(request, check_caller)).control.state()
 
 
-@router.put("/policy", openapi_extra=openapi.PUT_POLICY)
-async def put_policy(request: Request) -> PolicyReply:
+@router.put("/policy", openapi_extra=openapi.with_body(PolicyUpdate.model_json_schema()))
+async def put_policy(request: Request) -> PolicyState:
     """Replace the policy, at once and without a restart. Needs the admin key."""
-    service = _service(request)
-    check_admin(request.scope, service.settings)
+    service = await service_of(request, check_admin)
     if request.query_params:
         raise PolicyError("this route takes no query; put dry_run and the rest in the body")
-    with Exchange(request.scope, request.receive, service.admission) as exchange:
-        fields = parse_object(await exchange.read_body(_MAX_POLICY_BYTES), service.json_limits)
-    return service.change_policy(validate(PolicyUpdate, fields, PolicyError))
+    update = validate(PolicyUpdate, await read_object(request), PolicyError)
+    if update.audit_rate and not service.settings.decision_log:
+        raise PolicyError("audit_rate needs the decision log, which is off")
+    return await service.control.change_policy(update)
 
 
 @router.get("/policy/history", openapi_extra=openapi.KEYED)
 async def get_policy_history(request: Request) -> PolicyHistory:
-    """Every change since the service started. Needs the admin key."""
-    service = _service(request)
-    check_admin(request.scope, service.settings)
-    return PolicyHistory(changes=service.history())
+    """Every change, with its time, author and note. Needs the admin key."""
+    storage = (await service_of(request, check_admin)).storage
+    return PolicyHistory(changes=await storage.call(storage.policies.history))
+
+
+@router.post("/model/reload", openapi_extra=openapi.KEYED)
+async def reload_model(request: Request) -> PolicyState:
+    """Load the bundle again, and derive the threshold anew. Needs the admin key."""
+    return await (await service_of(request, check_admin)).control.reload()
 
 
 @router.get("/model", openapi_extra=openapi.KEYED)
 async def get_model(request: Request) -> ModelReply:
     """The classes, the input that the model takes, its device and its risk-coverage curve."""
-    service = _service(request)
-    check_caller(request.scope, service.settings)
+    service = await service_of(request, check_caller)
     bundle = service.predictor.bundle
     return ModelReply(
         name=service.name,
@@ -78,7 +85,7 @@ async def get_model(request: Request) -> ModelReply:
 @router.get("/readyz", summary="Readiness")
 async def probe(request: Request) -> Status:
     """200 while requests can be scored. The port opens only once the model is warm."""
-    if not _service(request).batcher.alive:
+    if not request.app.service.batcher.alive:
         raise NotReadyError("the batcher has stopped; restart the service")
     return Status()
 
@@ -86,7 +93,8 @@ async def probe(request: Request) -> Status:
 @router.get("/metrics", response_class=Response)
 async def get_metrics(request: Request) -> Response:
     """Metrics in Prometheus's text format."""
-    return Response(_service(request).render_metrics(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    service = await service_of(request)
+    return Response(service.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @router.get("/", include_in_schema=False)
@@ -94,6 +102,19 @@ async def home() -> Response:
     return RedirectResponse("docs")
 
 
-def _service(request: Request) -> Service:
+async def service_of(
+    request: Request, check: Callable[[Scope, Settings], None] | None = None
+) -> Service:
+    """Check the caller, and return the service, under every policy that has been acknowledged."""
     service: Service = request.app.service
+    if check:
+        check(request.scope, service.settings)
+    if service.control.is_behind:
+        await service.control.refresh()
     return service
+
+
+async def read_object(request: Request) -> dict[str, object]:
+    service: Service = request.app.service
+    with Exchange(request.scope, request.receive, service.admission) as exchange:
+        return parse_object(await exchange.read_body(_MAX_DOCUMENT_BYTES), service.json_limits)

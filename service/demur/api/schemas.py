@@ -1,15 +1,16 @@
 """The bodies of requests and replies."""
 
-from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, model_validator
 
 from demur.decision import Decision, ErrorDetail, Failure
 from demur.inputs import InputSchema
-from demur.predictor import ActivePolicy
 from demur.selection.policy import Policy
 from demur.selection.thresholds import OperatingPoint
+from demur.store.records import PolicyChange
+
+NO_NUL = r"^[^\x00]*$"  # PostgreSQL cannot store one.
 
 Id = Annotated[str, Field(max_length=1024, coerce_numbers_to_str=True)]
 
@@ -58,8 +59,8 @@ class PolicyUpdate(Policy):
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"coverage": 0.9}]})
 
-    author: str | None = Field(default=None, max_length=200)
-    note: str | None = Field(default=None, max_length=2000)
+    author: str | None = Field(default=None, max_length=200, pattern=NO_NUL)
+    note: str | None = Field(default=None, max_length=2000, pattern=NO_NUL)
     expected_version: StrictInt | None = Field(
         default=None, description="Refuse with 409 unless this is the current version."
     )
@@ -68,41 +69,6 @@ class PolicyUpdate(Policy):
     @property
     def policy(self) -> Policy:
         return Policy(**{name: getattr(self, name) for name in Policy.model_fields})
-
-
-class Effective(BaseModel):
-    """What the policy does on the calibration data. Errors are null when nothing is answered."""
-
-    threshold: float
-    expected_coverage: float
-    expected_error: float | None
-    error_bound: float | None
-    certified: bool = Field(description="Whether the threshold was chosen to meet `max_error`.")
-    model_version: str
-
-
-class PolicyReply(BaseModel):
-    policy: Policy
-    version: int
-    effective: Effective
-
-    @classmethod
-    def of(cls, active: ActivePolicy, model_version: str) -> Self:
-        effective = Effective(
-            threshold=active.rule.threshold,
-            expected_coverage=active.expected.coverage,
-            expected_error=active.expected.error,
-            error_bound=active.expected.error_bound,
-            certified=active.policy.max_error is not None,
-            model_version=model_version,
-        )
-        return cls(policy=active.policy, version=active.version, effective=effective)
-
-
-class PolicyChange(PolicyReply):
-    time: datetime
-    author: str | None
-    note: str | None
 
 
 class PolicyHistory(BaseModel):

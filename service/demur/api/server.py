@@ -11,42 +11,36 @@ from demur.api.access import is_loopback
 from demur.api.app import App
 from demur.api.gauges import Gauges
 from demur.api.metrics import Metrics
-from demur.api.policy_log import PolicyLog, SharedPolicyLog
+from demur.api.noticeboard import Noticeboard
+from demur.api.protocol import Protocol
 from demur.api.service import Service
 from demur.api.settings import Settings
-from demur.bundle import default_bundle_path
 from demur.errors import SettingsError
-from demur.machine import usable_cpus
-from demur.predictor import Predictor
 from demur.selection.policy import policy_from_flags
 
 logger = logging.getLogger(__name__)
 
+# Kubernetes kills at 30, and the decision log is flushed in between.
+_DRAIN_SECONDS = 20
+
 
 def load_service(
-    settings: Settings, shared: Path | None = None, gauges: Gauges | None = None
+    settings: Settings,
+    shared: Path | None = None,
+    board: Noticeboard | None = None,
+    *,
+    is_new_start: bool = True,
 ) -> Service:
-    """`shared` and `gauges` are what a worker has in common with the others."""
-    path = settings.bundle or default_bundle_path()
-    predictor = Predictor(
-        path,
-        policy=policy_from_flags(settings.coverage, settings.max_error),
-        device=settings.device,
-        threads=max(1, usable_cpus() // settings.workers),
-    )
-    name, device = settings.name or path.absolute().name, predictor.model.device
-    logger.info(
-        "Model %s (%s) on %s: %s", name, predictor.model_version, device.name, device.reason
-    )
-    log = SharedPolicyLog(shared) if shared else PolicyLog()
-    service = Service(
-        predictor, settings, name, log, Metrics(predictor, gauges or Gauges(), shared)
-    )
-    service.warm_up()
+    """`shared` and `board` are what a worker has in common with the others."""
+    flags = policy_from_flags(settings.coverage, settings.max_error)
+    service = Service(settings, Metrics(shared), board or Noticeboard())
+    service.control.start(flags, is_new_start=is_new_start)
+    service.metrics.registry.register(Gauges(service))
     return service
 
 
 def serve_alone(settings: Settings) -> None:
+    check_port(settings)
     server = make_server(load_service(settings))
     with listen(settings.host, settings.port) as listener:
         announce(settings, listener)
@@ -56,6 +50,9 @@ def serve_alone(settings: Settings) -> None:
 def make_server(service: Service) -> uvicorn.Server:
     config = uvicorn.Config(
         App(service),
+        http=Protocol,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+        log_config=None,
         log_level="error",  # Its warnings are about clients' malformed requests.
         access_log=False,
         proxy_headers=False,
@@ -67,6 +64,11 @@ def make_server(service: Service) -> uvicorn.Server:
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
     return uvicorn.Server(config)
+
+
+def check_port(settings: Settings) -> None:
+    """A start that is bound to fail must not change the policy of the service that has the port."""
+    listen(settings.host, settings.port).close()
 
 
 def listen(host: str, port: int, *, reuse_port: bool = False) -> socket.socket:

@@ -1,24 +1,28 @@
-"""What the routes do, apart from HTTP: answer questions and change the policy."""
+"""The running service, apart from HTTP: its parts, and the way from questions to decisions."""
 
 import asyncio
 import logging
+import math
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from datetime import UTC, datetime
 
 from demur.api.admission import Admission
 from demur.api.bodies import JsonLimits, Question
+from demur.api.control import Control
+from demur.api.decision_log import DecisionLog
 from demur.api.metrics import Metrics
-from demur.api.policy_log import PolicyLog
-from demur.api.schemas import PolicyChange, PolicyReply, PolicyUpdate
+from demur.api.monitor import Monitor
+from demur.api.noticeboard import Noticeboard
 from demur.api.settings import Settings
+from demur.api.storage import Storage
+from demur.bundle import default_bundle_path
 from demur.decision import Decision
-from demur.errors import DemurError, InputError, StalePolicyError
-from demur.inputs import Encoded, TableSchema
+from demur.errors import BundleError, DemurError, InputError
+from demur.inputs import Encoded
 from demur.machine import usable_cpus
-from demur.predictor import ActivePolicy, Predictor
+from demur.predictor import Predictor
 from demur.runtime.batcher import Batcher
 from demur.runtime.model import MAX_BATCH_SIZE
 from demur.selection.scores import Scores
@@ -29,125 +33,142 @@ _SPARE_JSON_VALUES = 1_000_000
 
 
 class Service:
-    """Used from the event loop alone, so no policy change can split a reply."""
+    """Used from the event loop alone."""
 
-    def __init__(
-        self, predictor: Predictor, settings: Settings, name: str, log: PolicyLog, metrics: Metrics
-    ) -> None:
-        self.predictor = predictor
+    def __init__(self, settings: Settings, metrics: Metrics, board: Noticeboard) -> None:
         self.settings = settings
-        self.name = name
         self.metrics = metrics
-        self.batcher = Batcher(self._score, max_batch_size=MAX_BATCH_SIZE)
+        self.board = board
+        # Not resolved, so that a reload follows a link that has been moved.
+        self._path = (settings.bundle or default_bundle_path()).absolute()
+        self.name = settings.name or self._path.name
+        self.batcher: Batcher[Encoded, Scores] = Batcher(MAX_BATCH_SIZE, metrics.batch_size.observe)
         self.admission = Admission(settings, self.batcher)
-        self._log = log
         self._decoders = ThreadPoolExecutor(usable_cpus(), thread_name_prefix="decoding")
 
+        predictor = self._load()
+        self._measure_pace(predictor)
+        self.storage = Storage(settings, self.name)
+        logger.info("State of %r in %s", self.name, self.storage.database)
+        self.control = Control(self._load, predictor, self.storage, board)
+        self.log = DecisionLog(settings, self.storage, metrics.dropped)
+        self.monitor = Monitor(self.control, self.storage, board)
+
         schema = predictor.bundle.manifest.input
-        self._takes_rows = isinstance(schema, TableSchema)
-        width = len(schema.columns) + len(schema.ignored) if isinstance(schema, TableSchema) else 1
+        width = len(schema.columns) + len(schema.ignored) if schema.kind == "table" else 1
         instances = min(settings.max_instances, settings.max_queue)
         self.json_limits = JsonLimits(
             settings.max_json_depth, instances, values=instances * width + _SPARE_JSON_VALUES
         )
-        self._record(predictor.active, author=None, note="Set at start-up")
 
-    def warm_up(self) -> None:
-        """Run the model until its pace is known. The first run also allocates, so is not timed."""
-        for attempt, sample in enumerate(self.predictor.samples[:3]):
-            started = time.perf_counter()
-            self.predictor.score([sample])
-            if attempt:
-                self.batcher.pace.record(1, time.perf_counter() - started)
+    @property
+    def predictor(self) -> Predictor:
+        return self.control.predictor
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        with self._decoders:
-            async with self.batcher.running():
-                yield
+        chores = [self.control.follow, self.log.keep_writing, self.monitor.keep_counting]
+        tasks = [asyncio.create_task(_persist(c)) for c in (*chores, self.log.keep_expiring)]
+        try:
+            with self._decoders:
+                async with self.batcher.running():
+                    yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            await self.log.close()
+            self.storage.database.close()
 
     async def answer(self, questions: Sequence[Question]) -> list[Decision | DemurError]:
-        """Return a decision or an error for each question, in order."""
+        """Return a decision or an error for each question, in order, all from one model."""
         self.admission.enter(len(questions))
         try:
-            self.metrics.gauges.set_queue_length(self.admission.inputs)
+            self.board.set_queue_length(self.admission.inputs)
+            if self.control.is_behind:
+                await asyncio.shield(self.control.refresh())
+            predictor = self.control.predictor
             # A row is encoded in less time than a hand-over to a thread takes.
-            if self._takes_rows:
-                encoded = [self._encode(question) for question in questions]
+            if predictor.bundle.manifest.input.kind == "table":
+                encoded = [_encode(predictor, question) for question in questions]
             else:
-                encoded = await self._decode(questions)
-            scored = iter(await self.batcher.submit([e for e in encoded if isinstance(e, Encoded)]))
+                encoded = await self._decode(predictor, questions)
+            usable = [each for each in encoded if isinstance(each, Encoded)]
+            scored = iter(await self.batcher.submit(predictor.score, usable))
         finally:
             self.admission.leave(len(questions))
-            self.metrics.gauges.set_queue_length(self.admission.inputs)
-        active = self._active()
+            self.board.set_queue_length(self.admission.inputs)
         return [
-            self._decide(next(scored) if isinstance(each, Encoded) else each, question, active)
+            self._decide(predictor, question, each, next(scored))
+            if isinstance(each, Encoded)
+            else each
             for each, question in zip(encoded, questions, strict=True)
         ]
 
-    def current_policy(self) -> PolicyReply:
-        return PolicyReply.of(self._active(), self.predictor.model_version)
-
-    def history(self) -> list[PolicyChange]:
-        return self._log.read()
-
-    def render_metrics(self) -> bytes:
-        self._active()
-        return self.metrics.render()
-
-    def change_policy(self, update: PolicyUpdate) -> PolicyReply:
-        while True:
-            version = self._active().version
-            if update.expected_version not in (None, version):
-                raise StalePolicyError(
-                    f"expected_version is stale: the policy is at version {version}"
-                )
-            new = self.predictor.preview(update.policy, version if update.dry_run else version + 1)
-            if update.dry_run or self._record(new, update.author, update.note):
-                return PolicyReply.of(new, self.predictor.model_version)
-
-    def _active(self) -> ActivePolicy:
-        """The policy in force: the log's last, whichever worker wrote it."""
-        latest, predictor = self._log.read()[-1], self.predictor
-        if latest.version != predictor.active.version:
-            predictor.active = predictor.preview(latest.policy, latest.version)
-        return predictor.active
-
-    def _record(self, active: ActivePolicy, author: str | None, note: str | None) -> bool:
-        reply = PolicyReply.of(active, self.predictor.model_version)
-        change = PolicyChange(**dict(reply), time=datetime.now(UTC), author=author, note=note)
-        if not self._log.append(change):
-            return False
-        logger.info(
-            "Policy %d%s: %s, threshold %.4g, expected coverage %.3f",
-            reply.version,
-            f" by {author!r}" if author else "",
-            reply.policy.model_dump_json(),
-            reply.effective.threshold,
-            reply.effective.expected_coverage,
-        )
-        return True
-
-    async def _decode(self, questions: Sequence[Question]) -> list[Encoded | InputError]:
+    async def _decode(
+        self, predictor: Predictor, questions: Sequence[Question]
+    ) -> list[Encoded | InputError]:
         """One at a time, so that a long request neither blocks others nor outlives its client."""
-        loop = asyncio.get_running_loop()
-        return [await loop.run_in_executor(self._decoders, self._encode, q) for q in questions]
-
-    def _encode(self, question: Question) -> Encoded | InputError:
-        source = question.source
-        return source if isinstance(source, InputError) else self.predictor.try_encode(source)
-
-    def _score(self, batch: Sequence[Encoded]) -> list[Scores]:
-        scores = self.predictor.score(batch)
-        self.metrics.batch_size.observe(len(batch))
-        return scores
+        run = asyncio.get_running_loop().run_in_executor
+        return [await run(self._decoders, _encode, predictor, question) for question in questions]
 
     def _decide(
-        self, scores: Scores | DemurError, question: Question, active: ActivePolicy
+        self,
+        predictor: Predictor,
+        question: Question,
+        encoded: Encoded,
+        scores: Scores | DemurError,
     ) -> Decision | DemurError:
         if isinstance(scores, DemurError):
             return scores
-        decision = self.predictor.decide(scores, active, id=question.id, details=question.details)
-        self.metrics.record(decision)
+        active = predictor.active
+        decision = predictor.decide(
+            scores, active, id=question.id, details=question.details, service=self.name
+        )
+        answered = not decision.abstained
+        fixed_answered = not active.rule.reason_to_abstain(scores) if active.tracker else answered
+        score = scores.u_score if scores.valid and not scores.unfamiliar else math.inf
+        self.board.record(score, answered, fixed_answered)
+        self.metrics.record(decision, fixed_answered)
+        if self.settings.decision_log:
+            self.log.add(decision, encoded.digest, active.policy.audit_rate)
         return decision
+
+    def _load(self) -> Predictor:
+        """Verify the bundle, and run it once."""
+        threads = self.settings.threads or max(1, usable_cpus() // self.settings.workers)
+        try:
+            predictor = Predictor(self._path, device=self.settings.device, threads=threads)
+            predictor.score(predictor.samples[:1])
+        except DemurError:
+            raise
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            raise BundleError(f"the model in {self._path} does not run: {error}") from error
+        version, device = predictor.model_version, predictor.model.device
+        logger.info(
+            "Model %s (%s) on %s: %s",
+            *(self.name, version, device.name, device.reason),
+            extra={"model_version": version, "device": device.name},
+        )
+        return predictor
+
+    def _measure_pace(self, predictor: Predictor) -> None:
+        for sample in predictor.samples[1:3]:
+            started = time.perf_counter()
+            predictor.score([sample])
+            self.batcher.pace.record(1, time.perf_counter() - started)
+
+
+def _encode(predictor: Predictor, question: Question) -> Encoded | InputError:
+    source = question.source
+    return source if isinstance(source, InputError) else predictor.try_encode(source)
+
+
+async def _persist(chore: Callable[[], Awaitable[None]]) -> None:
+    """A chore that ended would leave the service answering under a stale policy, or unlogged."""
+    while True:
+        try:
+            await chore()
+        except Exception:
+            logger.exception("%s failed, and starts again", chore.__qualname__)
+            await asyncio.sleep(5)

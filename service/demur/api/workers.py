@@ -15,8 +15,8 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
-from demur.api.gauges import Gauges
-from demur.api.server import announce, listen, load_service, make_server
+from demur.api.noticeboard import Noticeboard
+from demur.api.server import announce, check_port, listen, load_service, make_server
 from demur.api.settings import Settings
 from demur.errors import DemurError, SettingsError
 
@@ -30,15 +30,15 @@ class _Shared:
     settings: Settings
     set_up: Callable[[], None]
     folder: Path
-    gauge_memory: Any
+    board_memory: Any
 
 
 class _Worker:
     """A process that loads the model, says so, and serves on the socket that it is then sent."""
 
-    def __init__(self, shared: _Shared, number: int) -> None:
+    def __init__(self, shared: _Shared, number: int, *, is_new_start: bool) -> None:
         self._pipe, theirs = _SPAWN.Pipe()
-        self.process = _SPAWN.Process(target=_work, args=(shared, number, theirs))
+        self.process = _SPAWN.Process(target=_work, args=(shared, number, is_new_start, theirs))
         self.process.start()
         theirs.close()
 
@@ -57,13 +57,14 @@ class _Worker:
 def serve_with_workers(settings: Settings, set_up_worker: Callable[[], None]) -> None:
     if sys.platform == "win32":
         raise SettingsError("--workers needs Linux or macOS")
+    check_port(settings)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="demur-"))
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder  # Each worker reads it as it starts.
-        memory = _SPAWN.RawArray("b", Gauges.size(settings.workers))
+        memory = _SPAWN.RawArray("b", Noticeboard.size(settings.workers))
         shared = _Shared(settings, set_up_worker, Path(folder), memory)
-        workers = [_Worker(shared, number) for number in range(settings.workers)]
+        workers = [_Worker(shared, n, is_new_start=True) for n in range(settings.workers)]
         stack.callback(_stop, workers)
         for worker in workers:
             worker.wait_until_loaded()
@@ -76,7 +77,7 @@ def serve_with_workers(settings: Settings, set_up_worker: Callable[[], None]) ->
             number = sentinels.index(wait(sentinels)[0])
             workers[number].process.join()
             logger.warning("Worker %d has died; starting another", workers[number].process.pid)
-            workers[number] = _Worker(shared, number)
+            workers[number] = _Worker(shared, number, is_new_start=False)
             workers[number].wait_until_loaded()
             workers[number].serve_on(listeners[number])
 
@@ -99,15 +100,16 @@ def _stop(workers: list[_Worker]) -> None:
         worker.process.join()
 
 
-def _work(shared: _Shared, number: int, pipe: Connection) -> None:
+def _work(shared: _Shared, number: int, is_new_start: bool, pipe: Connection) -> None:
     shared.set_up()
     with suppress(KeyboardInterrupt, EOFError):
         try:
-            gauges = Gauges(shared.gauge_memory, number)
-            server = make_server(load_service(shared.settings, shared.folder, gauges))
+            board = Noticeboard(shared.board_memory, number)
+            service = load_service(shared.settings, shared.folder, board, is_new_start=is_new_start)
         except DemurError as error:
             pipe.send(error)
             return
+        server = make_server(service)
         pipe.send(None)
         listener = pipe.recv()
 

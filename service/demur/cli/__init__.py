@@ -8,6 +8,7 @@ import typer
 from demur.cli.calibrate import calibrate
 from demur.cli.check import check
 from demur.cli.evaluate import evaluate
+from demur.cli.policy import policy
 from demur.cli.predict import predict
 from demur.cli.serve import serve
 from demur.cli.terminal import set_up_output
@@ -22,7 +23,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (check, train, serve, predict, evaluate, calibrate):
+for command in (check, train, serve, policy, predict, evaluate, calibrate):
     app.command()(command)
 
 

@@ -1,5 +1,7 @@
 """`demur serve`."""
 
+import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -26,7 +28,14 @@ def serve(
         int | None, Option(help="Processes, under one policy.", show_default="1")
     ] = None,
     name: Annotated[
-        str | None, Option(help="The model's name.", show_default="the bundle folder's")
+        str | None, Option(help="Keys the stored state.", show_default="the bundle folder's")
+    ] = None,
+    database: Annotated[
+        str | None,
+        Option(help="sqlite:///FILE or postgresql://...", show_default="in your state folder"),
+    ] = None,
+    decision_log: Annotated[
+        bool | None, Option(help="Keep decisions, for feedback and audits.", show_default="on")
     ] = None,
 ) -> None:
     """Serve a bundle over HTTP. Each flag is also a variable, such as DEMUR_PORT."""
@@ -44,8 +53,13 @@ def serve(
         device=device,
         workers=workers,
         name=name,
+        database=database,
+        decision_log=decision_log,
     )
+    as_json = {"json": True, "text": False}.get(settings.log_format, not sys.stderr.isatty())
+    set_up = partial(set_up_output, as_json=as_json)
+    set_up()
     if settings.workers == 1:
         serve_alone(settings)
     else:
-        serve_with_workers(settings, set_up_worker=set_up_output)
+        serve_with_workers(settings, set_up_worker=set_up)

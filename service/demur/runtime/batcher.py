@@ -16,6 +16,7 @@ from demur.runtime.pace import Pace
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Process = Callable[[Sequence[Item]], Sequence[Result]]
 
 logger = logging.getLogger(__name__)
 
@@ -27,18 +28,17 @@ _INLINE_SECONDS = 0.001
 
 @dataclass(slots=True)
 class _Job(Generic[Item, Result]):
+    process: Process[Item, Result]
     items: Sequence[Item]
     results: list[Result | DemurError]
     future: asyncio.Future[list[Result | DemurError]]
 
 
 class Batcher(Generic[Item, Result]):
-    """Runs `process` on one batch at a time. Whatever arrives meanwhile forms the next one."""
+    """Runs one batch at a time. Whatever arrives meanwhile forms the next one."""
 
-    def __init__(
-        self, process: Callable[[Sequence[Item]], Sequence[Result]], *, max_batch_size: int
-    ) -> None:
-        self._process = process
+    def __init__(self, max_batch_size: int, on_batch: Callable[[int], None]) -> None:
+        self._on_batch = on_batch
         self._max_batch_size = max_batch_size
         self._queue: deque[_Job[Item, Result]] = deque()
         self._has_work = asyncio.Event()
@@ -56,11 +56,18 @@ class Batcher(Generic[Item, Result]):
                 worker.cancel()
                 await asyncio.wait([worker])
 
-    def submit(self, items: Sequence[Item]) -> asyncio.Future[list[Result | DemurError]]:
-        """Promise each item's result or error. Cancelling that drops the items still queued."""
+    def submit(
+        self, process: Process[Item, Result], items: Sequence[Item]
+    ) -> asyncio.Future[list[Result | DemurError]]:
+        """Promise each item's result or error. Cancelling that drops the items still queued.
+
+        Items share a batch only if they have the same `process`, which a reload changes.
+        """
         if not self.alive:
             raise _stopped()
-        job: _Job[Item, Result] = _Job(items, [], asyncio.get_running_loop().create_future())
+        job: _Job[Item, Result] = _Job(
+            process, items, [], asyncio.get_running_loop().create_future()
+        )
         self._queue.append(job)
         self._has_work.set()
         return job.future
@@ -79,7 +86,8 @@ class Batcher(Generic[Item, Result]):
         try:
             while await self._has_work.wait():
                 shares = self._next_batch()
-                results = await self._run([item for _, items in shares for item in items], thread)
+                batch = [item for _, items in shares for item in items]
+                results = await self._run(shares[0][0].process, batch, thread) if batch else []
                 start = 0
                 for job, items in shares:
                     job.results += results[start : start + len(items)]
@@ -98,9 +106,11 @@ class Batcher(Generic[Item, Result]):
     def _next_batch(self) -> list[tuple[_Job[Item, Result], Sequence[Item]]]:
         """Return each job's share of the batch. The last job may have items left for the next."""
         room = min(self._max_batch_size, self.pace.items_within(_BATCH_SECONDS))
-        shares = []
+        shares: list[tuple[_Job[Item, Result], Sequence[Item]]] = []
         while self._queue and room:
             job = self._queue[0]
+            if shares and job.process != shares[0][0].process:
+                break
             done = len(job.results)
             if job.future.done() or len(job.items) - done <= room:
                 self._queue.popleft()
@@ -112,31 +122,31 @@ class Batcher(Generic[Item, Result]):
         return shares
 
     async def _run(
-        self, items: list[Item], thread: ThreadPoolExecutor
+        self, process: Process[Item, Result], items: list[Item], thread: ThreadPoolExecutor
     ) -> Sequence[Result | DemurError]:
-        if not items:
-            return []
+        self._on_batch(len(items))
         started = time.perf_counter()
         if len(items) * self.pace.seconds_each < _INLINE_SECONDS:
-            results = self._process_safely(items)
+            results = _safely(process, items)
         else:
             loop = asyncio.get_running_loop()
-            results = await loop.run_in_executor(thread, self._process_safely, items)
+            results = await loop.run_in_executor(thread, _safely, process, items)
         self.pace.record(len(items), time.perf_counter() - started)
         if len(results) != len(items):
             raise RuntimeError(f"{len(items)} inputs gave {len(results)} results")
         return results
 
-    def _process_safely(self, items: Sequence[Item]) -> Sequence[Result | DemurError]:
-        """Halve a batch that raises, until only the items that cause it fail."""
-        try:
-            return self._process(items)
-        except Exception:
-            if len(items) == 1:
-                logger.exception("Inference failed")
-                return [InferenceError("the model failed on this input; see the service's log")]
-        half = len(items) // 2
-        return [*self._process_safely(items[:half]), *self._process_safely(items[half:])]
+
+def _safely(process: Process[Item, Result], items: Sequence[Item]) -> Sequence[Result | DemurError]:
+    """Halve a batch that raises, until only the items that cause it fail."""
+    try:
+        return process(items)
+    except Exception:
+        if len(items) == 1:
+            logger.exception("Inference failed")
+            return [InferenceError("the model failed on this input; see the service's log")]
+    half = len(items) // 2
+    return [*_safely(process, items[:half]), *_safely(process, items[half:])]
 
 
 def _stopped() -> NotReadyError:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError, model_validator
 
 from demur.errors import PolicyError, describe
 
@@ -17,8 +17,12 @@ def _is_unset(value: object) -> bool:
     return value is None or value == ()
 
 
+def _is_off(value: object) -> bool:
+    return not value
+
+
 class Policy(BaseModel):
-    """Exactly one of `coverage`, `max_error` and `threshold`, and the labels never answered."""
+    """Exactly one of `coverage`, `max_error` and `threshold`, and what goes with it."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -45,18 +49,28 @@ class Policy(BaseModel):
     always_review: tuple[str, ...] = Field(
         default=(), exclude_if=_is_unset, description="Abstain when one of these is predicted."
     )
+    adaptive: StrictBool = Field(
+        default=False,
+        exclude_if=_is_off,
+        description="With `coverage`: move the threshold to hold it as traffic changes.",
+    )
+    audit_rate: _Number = Field(
+        default=0, ge=0, le=1, exclude_if=_is_off, description="The share of answers to check."
+    )
 
     @model_validator(mode="after")
     def _has_one_target(self) -> Self:
         if [self.coverage, self.max_error, self.threshold].count(None) != 2:
             raise ValueError("give exactly one of coverage, max_error and threshold")
+        if self.adaptive and self.coverage is None:
+            raise ValueError("adaptive goes with coverage alone: it holds coverage, not error")
         return self
 
 
-def policy_from_flags(coverage: float | None, max_error: float | None) -> Policy:
-    """Return the policy that at most one of two flags asks for."""
+def policy_from_flags(coverage: float | None, max_error: float | None) -> Policy | None:
+    """Return the policy that one of two flags asks for, or None if neither is given."""
     if coverage is None and max_error is None:
-        coverage = DEFAULT_COVERAGE
+        return None
     if coverage is not None and max_error is not None:
         raise PolicyError("give --coverage or --max-error, not both")
     try:

@@ -14,6 +14,10 @@ def statuses(client, key=None):
         "read policy": client.get("/policy", headers=headers),
         "change policy": client.put("/policy", json={"coverage": 0.5}, headers=headers),
         "history": client.get("/policy/history", headers=headers),
+        "reload": client.post("/model/reload", headers=headers),
+        "decisions": client.get("/decisions", headers=headers),
+        "feedback": client.post("/feedback", json={"items": []}, headers=headers),
+        "quality": client.get("/quality", headers=headers),
         "probe": client.get("/readyz", headers=headers),
         "metrics": client.get("/metrics", headers=headers),
     }
@@ -26,12 +30,15 @@ def allowed(client, key=None):
 
 
 def test_each_key_opens_its_routes():
-    with serve(LOANS_BUNDLE, DEMUR_ADMIN_KEY="admin-key", DEMUR_API_KEY="api-key") as client:
+    keys = {f"DEMUR_{kind.upper()}_KEY": f"{kind}-key" for kind in ("admin", "review", "api")}
+    with serve(LOANS_BUNDLE, **keys) as client:
         always = {"probe", "metrics"}
-        reading = always | {"predict", "model", "read policy"}
+        reading = always | {"predict", "model", "read policy", "quality"}
+        reviewing = always | {"decisions", "feedback"}
         assert allowed(client) == allowed(client, "wrong") == always
         assert allowed(client, "api-key") == reading
-        assert allowed(client, "admin-key") == reading | {"change policy", "history"}
+        assert allowed(client, "review-key") == reviewing
+        assert allowed(client, "admin-key") == set(statuses(client))
         assert "-key" not in client.log()
 
 
@@ -57,5 +64,6 @@ def test_without_a_key_a_public_service_has_no_admin():
     with server_thread(load_service(Settings(bundle=LOANS_BUNDLE, host="0.0.0.0"))) as client:
         responses = statuses(client)
     assert responses["predict"].status_code == 200
-    assert responses["change policy"].status_code == responses["history"].status_code == 403
+    for route in ("change policy", "history", "reload", "decisions", "feedback"):
+        assert responses[route].status_code == 403
     assert "DEMUR_ADMIN_KEY" in responses["history"].text

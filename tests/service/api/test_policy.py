@@ -2,17 +2,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from running import SAMPLES, metric
+from running import SAMPLES, decide, metric
 from synthetic import APPLICANT, loans
 
 OUTCOMES = ("answered", "abstained")
 ROWS = loans(2000, seed=9)
-
-
-def decide(client, rows=ROWS):
-    chunks = [[{"features": row} for row in rows[i : i + 500]] for i in range(0, len(rows), 500)]
-    replies = [client.post("/predict", json={"instances": chunk}).json() for chunk in chunks]
-    return [result for reply in replies for result in reply["results"]]
 
 
 def test_coverage_follows_the_target_and_error_falls_with_it(table_server):
@@ -20,7 +14,7 @@ def test_coverage_follows_the_target_and_error_falls_with_it(table_server):
     for target in (0.95, 0.8, 0.5):
         before = [metric(table_server, "demur_predictions_total", outcome=o) for o in OUTCOMES]
         table_server.put("/policy", json={"coverage": target}).raise_for_status()
-        decisions = decide(table_server)
+        decisions = decide(table_server, ROWS)
         wrong = [
             decision["prediction"] != row["outcome"]
             for decision, row in zip(decisions, ROWS, strict=True)
@@ -44,9 +38,9 @@ def test_coverage_0_and_1(table_server):
     reply = table_server.put("/policy", json={"coverage": 0}).json()
     assert reply["effective"]["threshold"] == -1
     assert reply["effective"]["expected_error"] is None
-    assert all(decision["abstained"] for decision in decide(table_server))
+    assert all(decision["abstained"] for decision in decide(table_server, ROWS))
     table_server.put("/policy", json={"coverage": 1})
-    assert {decision["reason"] for decision in decide(table_server)} <= {None, "unfamiliar"}
+    assert {decision["reason"] for decision in decide(table_server, ROWS)} <= {None, "unfamiliar"}
     wild = table_server.post("/predict", json={"features": APPLICANT | {"age": 3900}}).json()
     assert wild["reason"] == "unfamiliar"
     assert wild["warnings"] == [{"code": "out_of_range", "field": "age"}]
@@ -86,7 +80,7 @@ def test_an_error_target_is_certified_or_refused(table_server):
 
 def test_always_review_counts_towards_coverage(table_server):
     table_server.put("/policy", json={"coverage": 0.5, "always_review": ["defaulted"]})
-    decisions = decide(table_server)
+    decisions = decide(table_server, ROWS)
     for decision in decisions:
         is_reviewed = decision["candidates"][0]["label"] == "defaulted"
         assert is_reviewed == (decision["reason"] == "always_review")
@@ -102,6 +96,9 @@ def test_always_review_counts_towards_coverage(table_server):
         '{"coverage": 0.5, "always_review": ["no such class"]}',
         '{"coverage": 0.5, "always_review": "late"}',
         '{"coverag": 0.5}',
+        '{"max_error": 0.2, "adaptive": true}',
+        '{"coverage": 0.5, "audit_rate": 5}',
+        '{"coverage": 0.5, "note": "\\u0000"}',
         "",
         pytest.param((SAMPLES / "shirt.png").read_bytes(), id="png"),
     ],
@@ -127,3 +124,27 @@ def test_replies_agree_with_their_policy_while_it_changes(table_server):
         assert decision["threshold"] == thresholds[decision["policy_version"]]
         if decision["reason"] != "unfamiliar":
             assert decision["abstained"] == (decision["u_score"] > decision["threshold"])
+
+
+def test_an_adaptive_policy_holds_coverage_and_shows_what_it_hides(table_server):
+    hard = [r for r, d in zip(ROWS, decide(table_server, ROWS), strict=True) if d["u_score"] > 0.1]
+    assert table_server.get("/quality").json()["traffic"]["drift"] < 0.1
+    reply = table_server.put("/policy", json={"coverage": 0.8, "adaptive": True}).json()
+    assert (reply["effective"]["certified"], reply["effective"]["error_bound"]) == (False, None)
+    before = metric(table_server, "demur_fixed_threshold_answers_total")
+    decisions = decide(table_server, (hard * 4)[:1500])
+    assert sum(not d["abstained"] for d in decisions[500:]) / 1000 == pytest.approx(0.8, abs=0.03)
+    assert {decision["policy_version"] for decision in decisions} == {reply["version"]}
+    fixed = [
+        d["reason"] != "unfamiliar" and d["u_score"] <= reply["effective"]["threshold"]
+        for d in decisions
+    ]
+    assert metric(table_server, "demur_fixed_threshold_answers_total") - before == sum(fixed)
+    traffic = table_server.get("/quality").json()["traffic"]
+    assert traffic["fixed_threshold_coverage"] == sum(fixed[500:]) / 1000 < 0.7
+    assert traffic["drift"] == metric(table_server, "demur_drift") > 0.3
+    assert traffic["target_reachable"]
+
+    decide(table_server, [APPLICANT, APPLICANT | {"age": 3900}] * 200)
+    assert not table_server.get("/quality").json()["traffic"]["target_reachable"]
+    assert metric(table_server, "demur_coverage_reachable") == 0

@@ -167,3 +167,12 @@ def test_64_inputs_at_once_each_get_the_answer_they_get_alone(request, kind):
             assert reply["prediction"] == expected["prediction"]
             for score in ("u_score", "mc_variance", "confidence"):
                 assert math.isclose(reply[score], expected[score], abs_tol=1e-5)
+
+
+def test_an_offer_of_http2_is_declined_and_the_body_read(table_server):
+    """Java's HttpClient makes the offer by default."""
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAEA"}
+    body = b'{"features": {"age": 39, "income": 1, "job": "clerk", "branch": "007"}}'
+    for content in (body, iter([body[:9], body[9:]]), body):
+        assert table_server.post("/predict", content=content, headers=offer).json()["candidates"]
+    assert table_server.get("/readyz", headers=offer).status_code == 200

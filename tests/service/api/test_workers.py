@@ -1,5 +1,4 @@
 import os
-import re
 import signal
 import socket
 import sys
@@ -25,7 +24,7 @@ def test_workers_share_one_policy_and_counters_that_never_fall():
         for count in range(1, 41):
             if count == 20:
                 os.kill(workers_of(client)[0], signal.SIGKILL)
-                wait_until(lambda: len(re.findall("^Model", client.log(), re.MULTILINE)) == 3)
+                wait_until(lambda: client.log().count('"Model loans') == 3)
             client.put("/policy", json={"coverage": count % 2})
             decision = client.post("/predict", json={"features": APPLICANT}).json()
             assert (decision["policy_version"], decision["abstained"]) == (count + 1, not count % 2)

@@ -1,0 +1,207 @@
+"""Print the dashboard's JSON. `make dashboard` puts it where Grafana reads it."""
+
+from typing import Any
+
+from grafana_foundation_sdk.builders import dashboard, heatmap, prometheus, stat, timeseries
+from grafana_foundation_sdk.builders.common import VizLegendOptions
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models.dashboard import (
+    DataSourceRef,
+    FieldColorModeId,
+    VariableRefresh,
+)
+from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
+from grafana_foundation_sdk.models.prometheus import PromQueryFormat
+
+SOURCE = DataSourceRef(type_val="prometheus", uid="${source}")
+SHARE = "percentunit"
+
+
+def series(name: str, **labels: str) -> str:
+    matchers = ",".join(f'{key}="{value}"' for key, value in {"job": "$job", **labels}.items())
+    return f"demur_{name}{{{matchers}}}"
+
+
+def rate(name: str, by: str = "", **labels: str) -> str:
+    return f"sum by ({by}) (rate({series(name, **labels)}[$__rate_interval]))"
+
+
+def level(name: str, **labels: str) -> str:
+    """The comparison drops NaN, which stands for unknown."""
+    return f"max({series(name, **labels)} > -Inf)"
+
+
+def quantile(q: float, name: str, **labels: str) -> str:
+    return f"histogram_quantile({q}, {rate(f'{name}_bucket', 'le', **labels)})"
+
+
+def panel(builder: Any, title: str, text: str, width: int, height: int) -> Any:
+    return builder.title(title).description(text).datasource(SOURCE).span(width).height(height)
+
+
+def figure(title: str, text: str, unit: str, query: str) -> Any:
+    plain = dashboard.FieldColor().mode(FieldColorModeId.FIXED).fixed_color("text")
+    target = prometheus.Dataquery().expr(query).ref_id("A").instant()
+    built = panel(stat.Panel(), title, text, 4, 4).unit(unit).color_scheme(plain)
+    return built.no_value("unknown").with_target(target)
+
+
+def lines(title: str, text: str, unit: str, queries: dict[str, str]) -> Any:
+    built = panel(timeseries.Panel(), title, text, 8, 8).unit(unit)
+    built.legend(VizLegendOptions().show_legend(True))
+    for reference, (legend, query) in zip("ABCDEFG", queries.items(), strict=False):
+        built.with_target(
+            prometheus.Dataquery().expr(query).legend_format(legend).ref_id(reference)
+        )
+    return built
+
+
+def heat(title: str, name: str) -> Any:
+    query = prometheus.Dataquery().expr(rate(f"{name}_bucket", "le")).ref_id("A")
+    colours = heatmap.HeatmapColorOptions().mode(HeatmapColorMode.SCHEME).scheme("Blues")
+    built = panel(heatmap.Panel(), title, "Decisions a second, by bucket.", 8, 8)
+    built.color(colours.steps(32).exponent(0.5))
+    return built.with_target(query.format(PromQueryFormat.HEATMAP).legend_format("{{le}}"))
+
+
+DECISIONS = rate("predictions_total")
+ANSWERS = rate("predictions_total", outcome="answered")
+COVERAGE = f"{ANSWERS} / {DECISIONS}"
+EXPECTED_ERROR = f"{rate('expected_errors_total')} / {ANSWERS}"
+DRIFT = "The most by which any threshold's coverage has moved since calibration."
+AUDITED = "From labelled audits under the policy in force."
+
+
+def abstentions(by: str) -> str:
+    return f"{rate('abstentions_total', by)} / scalar({DECISIONS})"
+
+
+def audited(estimate: str) -> str:
+    return level("audited_error", scope="policy", estimate=estimate)
+
+
+ROWS = {
+    "Now": [
+        figure("Coverage", "The share answered.", SHARE, f"{COVERAGE} >= 0"),
+        figure("Target", "The coverage asked for or expected.", SHARE, level("coverage_target")),
+        figure("Audited error", AUDITED, SHARE, audited("point")),
+        figure("Error bound", "From calibration.", SHARE, level("error_bound")),
+        figure("Drift", DRIFT, "none", level("drift")),
+        figure("Policy version", "See GET /policy/history.", "none", level("policy_version")),
+    ],
+    "How much is answered?": [
+        lines(
+            "Coverage against target",
+            "The fixed threshold's line parts from coverage under an adaptive policy.",
+            SHARE,
+            {
+                "coverage": COVERAGE,
+                "target": level("coverage_target"),
+                "fixed threshold": f"{rate('fixed_threshold_answers_total')} / {DECISIONS}",
+            },
+        ),
+        lines("Abstentions by reason", "", SHARE, {"{{reason}}": abstentions("reason")}),
+        lines(
+            "Abstentions by class",
+            "The ten best candidates that are referred most, as shares of all decisions.",
+            SHARE,
+            {"{{class}}": f"topk(10, {abstentions('class')})"},
+        ),
+    ],
+    "How often are the answers wrong?": [
+        lines(
+            "Error",
+            "Expected error is the answers' mean U-Score, and cannot see labels change meaning.",
+            SHARE,
+            {
+                "audited": audited("point"),
+                "audited, lower": audited("lower"),
+                "audited, upper": audited("upper"),
+                "expected": EXPECTED_ERROR,
+                "bound": level("error_bound"),
+            },
+        ),
+        lines(
+            "Audits",
+            "Under the policy in force.",
+            "none",
+            {"{{state}}": f"max by (state) ({series('audits', scope='policy')})"},
+        ),
+        lines(
+            "Threshold",
+            "The highest U-Score answered. Marks show changes of policy.",
+            "none",
+            {"{{instance}}": series("threshold")},
+        ),
+    ],
+    "Has the traffic changed?": [
+        lines("Drift", DRIFT, "none", {"drift": level("drift")}),
+        heat("U-Score", "u_score"),
+        heat("MC-dropout variance", "mc_variance"),
+    ],
+    "Is it keeping up?": [
+        lines("Decisions", "", "ops", {"{{outcome}}": rate("predictions_total", "outcome")}),
+        lines(
+            "Latency",
+            "Of POST /predict, refusals aside.",
+            "s",
+            {
+                name: quantile(q, "request_duration_seconds", route="/predict", status="200")
+                for name, q in (("median", 0.5), ("p99", 0.99))
+            },
+        ),
+        lines(
+            "Batch size",
+            "",
+            "none",
+            {"mean": f"{rate('batch_size_sum')} / {rate('batch_size_count')}"},
+        ),
+        lines("Queue", "Inputs not yet scored.", "none", {"{{instance}}": series("queue_length")}),
+        lines("Refusals", "", "ops", {"{{code}}": rate("errors_total", "code")}),
+        lines(
+            "Decision log",
+            "",
+            "none",
+            {
+                "database up": f"min({series('database_up')})",
+                "dropped a second": rate("decisions_dropped_total"),
+            },
+        ),
+    ],
+}
+
+
+def build() -> dashboard.Dashboard:
+    services = (
+        dashboard.QueryVariable("job")
+        .label("Service")
+        .datasource(SOURCE)
+        .query("label_values(demur_model_info, job)")
+        .refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
+    )
+    changes = (
+        dashboard.AnnotationQuery()
+        .name("Policy changes")
+        .datasource(SOURCE)
+        .enable(True)
+        .icon_color("orange")
+        .expr(f"max(changes({series('policy_version')}[$__rate_interval])) > 0")
+    )
+    board = (
+        dashboard.Dashboard("Demur")
+        .uid("demur")
+        .refresh("5s")
+        .time("now-30m", "now")
+        .with_variable(dashboard.DatasourceVariable("source").label("Source").type("prometheus"))
+        .with_variable(services)
+        .annotation(changes)
+    )
+    for title, panels in ROWS.items():
+        board.with_row(dashboard.Row(title))
+        for each in panels:
+            board.with_panel(each)
+    return board
+
+
+if __name__ == "__main__":
+    print(JSONEncoder(sort_keys=True, indent=1).encode(build().build()))

@@ -1,0 +1,68 @@
+"""Send the default model clean and spoilt images in turn, and label its audits.
+
+garments.npz holds the first 500 test images of Fashion-MNIST; models/README.md has the credit.
+"""
+
+import argparse
+import io
+import itertools
+import os
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+_AUDIT_RATE = 0.2
+
+
+def photograph(pixels: NDArray[np.uint8], shifted: bool, random: np.random.Generator) -> bytes:
+    """The shift is a camera that has been knocked askew."""
+    angle = random.uniform(10, 30) if shifted else 0
+    content = io.BytesIO()
+    Image.fromarray(pixels).rotate(angle, Image.Resampling.BILINEAR).save(content, "PNG")
+    return content.getvalue()
+
+
+def start_audits(service: httpx.Client) -> None:
+    policy = service.get("/policy").raise_for_status().json()["policy"]
+    if "audit_rate" not in policy:
+        change = {"audit_rate": _AUDIT_RATE, "author": "sample traffic"}
+        service.put("/policy", json=policy | change).raise_for_status()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("url")
+    parser.add_argument("--rate", type=float, default=20, help="requests a second, at most")
+    parser.add_argument("--phase", type=int, default=6000, help="requests between shifts")
+    options = parser.parse_args()
+    key = Path(os.environ["DEMUR_ADMIN_KEY_FILE"]).read_text().strip()
+    headers = {"Authorization": f"Bearer {key}"}
+    with np.load(Path(__file__).with_name("garments.npz")) as garments:
+        images, labels = garments["images"], garments["labels"]
+    random = np.random.default_rng(0)
+    with httpx.Client(
+        base_url=options.url, headers=headers, timeout=30, trust_env=False
+    ) as service:
+        if set(service.get("/model").raise_for_status().json()["classes"]) != set(labels):
+            sys.exit("The sample traffic is for the default model alone.")
+        start_audits(service)
+        for count in itertools.count():
+            pick, shifted = random.integers(len(images)), count // options.phase % 2 == 1
+            try:
+                reply = service.post("/predict", content=photograph(images[pick], shifted, random))
+                if (decision := reply.raise_for_status().json())["audit"]:
+                    feedback = {"decision_id": decision["decision_id"], "label": labels[pick]}
+                    service.post("/feedback", json=feedback).raise_for_status()
+            except httpx.HTTPError as error:  # The service may be restarting.
+                print(error, file=sys.stderr)
+                time.sleep(1)
+            time.sleep(1 / options.rate)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,108 @@
+"""How the service is doing, as `GET /quality` and the gauges of `/metrics` tell it."""
+
+import asyncio
+import time
+from collections import defaultdict
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from demur.api.control import Control
+from demur.api.noticeboard import Noticeboard
+from demur.api.storage import Storage
+from demur.errors import DatabaseError
+from demur.selection.monitoring import AuditCount, AuditedError, audited_error, drift
+from demur.selection.scores import Flags, Floats
+
+# Fewer decisions show a drift of 0.1 by chance alone.
+_DRIFT_DECISIONS = 200
+_COUNTING_SECONDS = 60
+
+
+class Traffic(BaseModel):
+    """The last 1,000 decisions. A figure is null until there are enough of them."""
+
+    decisions: int
+    coverage: float | None
+    fixed_threshold_coverage: float | None = Field(description="Had the policy not been adaptive.")
+    target_reachable: bool = Field(
+        description="False when an adaptive policy's abstentions are used up by other reasons."
+    )
+    expected_error: float | None = Field(description="The mean U-Score of the answers.")
+    drift: float | None = Field(description="Of the U-Scores from calibration, from 0 to 1.")
+
+
+class Audits(BaseModel):
+    model_version: str
+    policy_version: int | None = Field(description="Null for all of the model's together.")
+    audited: AuditedError
+
+
+class Quality(BaseModel):
+    traffic: Traffic
+    audited: AuditedError = Field(description="Under the model and the policy in force.")
+    history: list[Audits] = Field(description="For every model, and each of its policies.")
+
+
+class Monitor:
+    def __init__(self, control: Control, storage: Storage, board: Noticeboard) -> None:
+        self._control = control
+        self._storage = storage
+        self._board = board
+        self._counts: list[AuditCount] = []
+
+    def traffic(self) -> Traffic:
+        recent, predictor = self._board.recent(), self._control.predictor
+        tracker, calibration = predictor.active.tracker, predictor.bundle.calibration
+        scores = recent.score[recent.time >= self._control.model_since]
+        expected = np.where(calibration.unfamiliar, np.inf, calibration.u_score)
+        return Traffic(
+            decisions=len(recent.time),
+            coverage=_mean(recent.answered),
+            fixed_threshold_coverage=_mean(recent.fixed_answered),
+            target_reachable=tracker is None or tracker.is_reachable,
+            expected_error=_mean(recent.score[recent.answered]),
+            drift=drift(scores, expected) if len(scores) >= _DRIFT_DECISIONS else None,
+        )
+
+    def audited(self, *, whole_model: bool = False) -> AuditedError:
+        """As last counted, so that `/metrics` never waits for the database."""
+        predictor = self._control.predictor
+        return audited_error(
+            [
+                count
+                for count in self._counts
+                if count.model_version == predictor.model_version
+                and (whole_model or count.policy_version == predictor.active.version)
+            ]
+        )
+
+    async def quality(self) -> Quality:
+        await self._count()
+        groups: dict[tuple[str, int | None], list[AuditCount]] = defaultdict(list)
+        for count in self._counts:
+            for policy_version in (None, count.policy_version):
+                groups[count.model_version, policy_version].append(count)
+        history = [
+            Audits(model_version=model, policy_version=policy, audited=audited_error(counts))
+            for (model, policy), counts in groups.items()
+        ]
+        return Quality(traffic=self.traffic(), audited=self.audited(), history=history)
+
+    async def keep_counting(self) -> None:
+        while True:
+            started = time.monotonic()
+            with suppress(DatabaseError):
+                await self._count()
+            # However large the log, counting takes a small share of the database's time.
+            await asyncio.sleep(min(max(1, 50 * (time.monotonic() - started)), 300))
+
+    async def _count(self) -> None:
+        count = partial(self._storage.decisions.audit_counts, self._storage.kept_since())
+        self._counts = await self._storage.call(count, _COUNTING_SECONDS)
+
+
+def _mean(values: Flags | Floats) -> float | None:
+    return float(values.mean()) if len(values) else None

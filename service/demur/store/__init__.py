@@ -1,0 +1,1 @@
+"""What outlives the service: policy changes, decisions and labels, in SQLite or PostgreSQL."""

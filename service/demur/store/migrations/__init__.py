@@ -1,0 +1,1 @@
+"""Alembic's scripts. The service applies them as it starts."""

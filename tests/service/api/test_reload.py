@@ -1,0 +1,76 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from demur.bundle import default_bundle_path, read_bundle, write_bundle
+from running import SAMPLES, STORED, serve, wait_until
+
+SHAPES = STORED / "shapes"
+IMAGE = (SAMPLES / "bag.png").read_bytes()
+
+
+@pytest.fixture
+def current(tmp_path):
+    point(tmp_path / "current", default_bundle_path())
+    return tmp_path / "current"
+
+
+def point(link, bundle):
+    link.with_name("next").symlink_to(bundle)
+    link.with_name("next").replace(link)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_no_request_fails_or_mixes_two_models(current, workers):
+    """The two bundles differ in their classes and in their image size."""
+    bundles = {b.version: b for b in map(read_bundle, (default_bundle_path(), SHAPES))}
+    done, replies = threading.Event(), []
+
+    def ask():
+        while not done.is_set():
+            replies.append(client.post("/predict", content=IMAGE, headers={"connection": "close"}))
+
+    with serve(current, "--workers", workers) as client, ThreadPoolExecutor(6) as threads:
+        states = [client.get("/policy").json()]
+        askers = [threads.submit(ask) for _ in range(6)]
+        try:
+            for bundle in (SHAPES, default_bundle_path()) * 2:
+                point(current, bundle)
+                states.append(client.post("/model/reload").raise_for_status().json())
+                wait_until(lambda: any(version(r) == len(states) for r in replies[-9:]))
+        finally:
+            done.set()
+        assert [asker.result() for asker in askers] == [None] * 6
+        wait_until(lambda: client.log().count('"Policy 5') == workers)
+    assert [state["version"] for state in states] == [1, 2, 3, 4, 5]
+    assert states[0]["effective"] == states[2]["effective"] != states[1]["effective"]
+    for reply in replies:
+        decision = reply.raise_for_status().json()
+        effective = states[version(reply) - 1]["effective"]
+        assert decision["threshold"] == effective["threshold"]
+        classes = bundles[effective["model_version"]].manifest.classes
+        assert decision["candidates"][0]["label"] in classes
+
+
+def version(reply):
+    return reply.json().get("policy_version")
+
+
+def test_a_bad_or_unsuitable_bundle_leaves_the_old_one(current, tmp_path):
+    write_bundle(replace(read_bundle(SHAPES), classifier=b"no graph"), tmp_path / "bad", str)
+    with serve(current) as client:
+        for bundle, policy, cause in [
+            (tmp_path / "absent", {"coverage": 0.5}, "does not exist"),
+            (tmp_path / "bad", {"coverage": 0.5}, "does not run"),
+            (SHAPES, {"threshold": 0.1}, "means nothing to another"),
+            (SHAPES, {"max_error": 0.01}, "cannot be certified"),
+            (SHAPES, {"coverage": 0.5, "always_review": ["coat"]}, "no class 'coat'"),
+        ]:
+            before = client.put("/policy", json=policy).raise_for_status().json()
+            point(current, bundle)
+            error = client.post("/model/reload").json()["error"]
+            assert (error["code"], cause in error["message"]) == ("reload_refused", True)
+            assert client.get("/policy").json() == before
+            assert client.post("/predict", content=IMAGE).json()["prediction"] == "bag"

@@ -1,0 +1,112 @@
+import math
+
+import pytest
+from scipy.stats import binomtest
+
+from demur.store.database import Database
+from demur.store.decisions import Decisions
+from running import LOANS_BUNDLE, decide, logged, metric, serve, wait_until
+from synthetic import APPLICANT, loans
+
+ROWS = loans(1500, seed=4)
+
+
+def label(client, pairs):
+    items = [{"decision_id": d["decision_id"], "label": row["outcome"]} for d, row in pairs]
+    assert client.post("/feedback", json={"items": items}).json() == {"stored": len(items)}
+
+
+def test_live_error_comes_from_labelled_audits_alone(database):
+    with serve(LOANS_BUNDLE, "--database", database) as client:
+        weighted, answers = 0, 0
+        for rate in (0.5, 0.1):
+            client.put("/policy", json={"coverage": 0.9, "audit_rate": rate}).raise_for_status()
+            pairs = list(zip(decide(client, ROWS), ROWS, strict=True))
+            audits = [(d, row) for d, row in pairs if d["audit"]]
+            assert not any(d["abstained"] for d, _ in audits)
+            assert len(audits) == pytest.approx(rate * 0.9 * len(ROWS), abs=100)
+
+            label(client, [(d, {"outcome": "late"}) for d, _ in pairs[:500] if not d["audit"]])
+            unknown = client.get("/quality").json()["audited"]
+            assert (unknown["error"], unknown["pending"]) == (None, len(audits))
+            assert math.isnan(metric(client, "demur_audited_error", scope="policy"))
+
+            done, waiting = audits[:-10], audits[-10:]
+            label(client, [(d, {"outcome": "late"}) for d, _ in done])
+            label(client, done)  # Corrects the labels above.
+            pending = logged(client, audited=True, labelled=False)[-10:]
+            assert [d["decision_id"] for d in pending] == [d["decision_id"] for d, _ in waiting]
+            wrong = sum(d["prediction"] != row["outcome"] for d, row in done)
+            interval = binomtest(wrong, len(done)).proportion_ci()
+            quality = client.get("/quality").json()
+            assert quality["audited"] == pytest.approx(
+                {"error": wrong / len(done), "lower": interval.low, "upper": interval.high}
+                | {"sampled": len(audits), "labelled": len(done), "pending": 10}
+            )
+            assert metric(client, "demur_audits", scope="policy", state="labelled") == len(done)
+            weighted, answers = weighted + wrong / rate, answers + len(done) / rate
+
+        assert [each["policy_version"] for each in quality["history"]] == [None, 2, 3]
+        assert quality["history"][0]["audited"]["error"] == pytest.approx(weighted / answers)
+        assert "hunter2" not in client.log()
+
+
+def test_the_log_holds_each_decision_and_no_input(database):
+    with serve(LOANS_BUNDLE, "--database", database) as client:
+        decisions = decide(client, ROWS)
+        odd = {"id": "'); DROP TABLE decisions; %s ?\0", "features": ROWS[0] | {"job": "spy"}}
+        client.post("/predict", json=odd).raise_for_status()
+        client.post("/predict", json={"features": ROWS[0]})
+        *entries, odd_entry, repeat = logged(client)
+        for entry, decision in zip(entries, decisions, strict=True):
+            shared = entry.keys() & decision.keys()
+            assert len(shared) == 12
+            assert {name: entry[name] for name in shared} == {n: decision[n] for n in shared}
+        assert odd_entry["id"] == odd["id"].replace("\0", "\ufffd")
+        assert repeat["input_hash"] == entries[0]["input_hash"] != odd_entry["input_hash"]
+        abstained = [entry for entry in logged(client) if entry["abstained"]]
+        assert logged(client, abstained=True) == abstained != []
+        assert "spy" not in client.log() + str(odd_entry)
+
+
+def test_bad_feedback_names_its_place_and_stores_nothing(table_server):
+    [decision] = decide(table_server, [APPLICANT])
+    good = {"decision_id": decision["decision_id"], "label": "late"}
+    for change, status, cause in [
+        ({"decision_id": "0" * 32}, 404, "items.1.decision_id"),
+        ({"decision_id": decision["decision_id"][:-1]}, 404, "items.1.decision_id"),
+        ({"decision_id": "é"}, 404, "items.1.decision_id"),
+        ({"label": "Repayed"}, 422, "did you mean 'repaid'?"),
+        ({"label": None}, 422, "items.1.label"),
+        ({"label": "\0", "new_class": True}, 422, "items.1.label"),
+    ]:
+        reply = table_server.post("/feedback", json={"items": [good, good | change]})
+        assert (reply.status_code, cause in reply.text) == (status, True), reply.text
+    assert logged(table_server, labelled=True) == []
+    table_server.post("/feedback", json=good | {"label": "fraud", "new_class": True})
+    assert [entry["label"] for entry in logged(table_server, labelled=True)] == ["fraud"]
+    assert table_server.get("/decisions?labeled=false").status_code == 422
+
+
+def test_with_the_log_off_nothing_pretends_to_review():
+    with serve(LOANS_BUNDLE, DEMUR_DECISION_LOG="false") as client:
+        [decision] = decide(client, [APPLICANT])
+        feedback = {"decision_id": decision["decision_id"], "label": "late"}
+        for reply in (client.get("/decisions"), client.post("/feedback", json=feedback)):
+            assert reply.json()["error"]["code"] == "decision_log_off"
+        assert client.put("/policy", json={"coverage": 1, "audit_rate": 1}).status_code == 422
+
+
+def test_old_decisions_are_deleted(database):
+    with serve(LOANS_BUNDLE, "--database", database) as client:
+        [decision] = decide(client, [APPLICANT])
+        label(client, [(decision, ROWS[0])])
+    store = Database(database)
+    assert len(Decisions(store, "loans").page("", 10)) == 1
+    with serve(LOANS_BUNDLE, "--database", database, DEMUR_RETENTION_DAYS="1e-9") as client:
+        wait_until(lambda: not Decisions(store, "loans").page("", 10))
+        late = client.post(
+            "/feedback", json={"decision_id": decision["decision_id"], "label": "late"}
+        )
+        assert "kept for" in late.json()["error"]["message"]
+    store.close()

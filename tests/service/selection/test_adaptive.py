@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+from demur.selection.adaptive import Tracker
+from demur.selection.rule import Rule
+from demur.selection.scores import Scores
+from synthetic import outcomes
+
+RANDOM = np.random.default_rng(0)
+CALIBRATION = outcomes(RANDOM.beta(1, 9, 1000), wrong=False)
+STREAMS = {
+    "harder": RANDOM.beta(4, 3, 2000),
+    "easier": RANDOM.beta(1, 90, 2000),
+    "in runs": np.concatenate([RANDOM.beta(a, 4, 250) for a in (1, 6, 2, 9, 1, 4, 8, 2)]),
+    "tied": RANDOM.choice([0.1, 0.3, 0.6], 2000),
+}
+
+
+def answers(tracker, u_scores, unfamiliar=False):
+    each = (Scores(None, [0], [1.0], u, 0.0, 0.0, unfamiliar, True) for u in u_scores)
+    return [tracker.advance(scores).reason_to_abstain(scores) is None for scores in each]
+
+
+@pytest.mark.parametrize("target", [0.3, 0.8, 0.95])
+@pytest.mark.parametrize("stream", STREAMS)
+def test_coverage_returns_to_its_target(stream, target):
+    answered = answers(Tracker(target, Rule(0.2), CALIBRATION), STREAMS[stream])
+    assert np.mean(answered[500:]) == pytest.approx(target, abs=0.03)
+
+
+def test_a_long_shortfall_is_reported_and_not_paid_back():
+    tracker = Tracker(0.5, Rule(0.2), CALIBRATION)
+    assert not any(answers(tracker, [0.0] * 5000, unfamiliar=True))
+    assert not tracker.is_reachable
+    assert np.mean(answers(tracker, STREAMS["harder"])[500:]) == pytest.approx(0.5, abs=0.03)
+    assert tracker.is_reachable
+
+
+def test_coverage_0_and_1_stay_exact():
+    assert not any(answers(Tracker(0, Rule(-1), CALIBRATION), STREAMS["easier"]))
+    assert all(answers(Tracker(1, Rule(1), CALIBRATION), STREAMS["harder"]))
