@@ -17,7 +17,8 @@ from running import free_port, wait_until
 
 def program(name):
     debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
-    if found := shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *debian])):
+    places = [os.environ["PATH"], *debian, "/usr/libexec/docker/cli-plugins"]
+    if found := shutil.which(name, path=os.pathsep.join(places)):
         return found
     stop = pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip
     return stop(f"{name} is not installed")

@@ -34,7 +34,7 @@ _OVERLOAD_SECONDS = 20
 def request_bodies(bundle: Path, data: Path) -> list[bytes]:
     inputs = read_for_model(data, read_bundle(bundle).manifest.input, labelled=False).inputs
     documents = [
-        {"features": {name: float(v) if is_number(str(v)) else v for name, v in each.items()}}  # type: ignore[arg-type]
+        {"features": {name: float(v) if is_number(str(v)) else v for name, v in each.items()}}
         if isinstance(each, dict)
         else {"image": base64.b64encode(Path(str(each)).read_bytes()).decode()}
         for each in inputs[:: len(inputs) // _BODIES + 1]

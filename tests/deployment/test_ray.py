@@ -10,7 +10,13 @@ import ray
 from ray import serve
 from demur.ray_serve import deployment
 
-ray.init("local", num_cpus=4, include_dashboard=False, object_store_memory=100_000_000)
+def keep_on_loopback():  # Each replica opens a port of Ray's own, on every interface.
+    from ray.serve._private import replica
+    bind = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, _: bind(server, "127.0.0.1:0")
+
+hook = {"worker_process_setup_hook": keep_on_loopback}
+ray.init("local", num_cpus=4, include_dashboard=False, object_store_memory=10**8, runtime_env=hook)
 serve.start(http_options={"host": "127.0.0.1", "port": int(sys.argv[1])})
 serve.run(deployment.options(num_replicas=2).bind())
 print(f"Listening on http://127.0.0.1:{sys.argv[1]}", flush=True)

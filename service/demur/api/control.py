@@ -154,6 +154,13 @@ class Control:
     def _adopt(self, predictor: Predictor, active: ActivePolicy, change: PolicyChange) -> None:
         if predictor.model_version != self.predictor.model_version:
             self.model_since = time.monotonic()
+        if predictor is not self.predictor or not self._seen:
+            name, version = self._storage.policies.name, predictor.model_version
+            device = predictor.model.device
+            fields = {"model_version": version, "device": device.name}
+            logger.info(
+                "Model %s (%s) on %s: %s", name, version, device.name, device.reason, extra=fields
+            )
         predictor.active = active
         self.predictor, self._seen = predictor, active.version
         logger.info(

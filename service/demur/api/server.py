@@ -36,6 +36,7 @@ def load_service(
     service = Service(settings, Metrics(shared), board or Noticeboard())
     service.control.start(flags, is_new_start=is_new_start)
     service.metrics.registry.register(Gauges(service))
+    logger.info("State is kept in %s", service.storage.database)
     return service
 
 

@@ -49,7 +49,6 @@ class Service:
         predictor = self._load()
         self._measure_pace(predictor)
         self.storage = Storage(settings, self.name)
-        logger.info("State of %r in %s", self.name, self.storage.database)
         self.control = Control(self._load, predictor, self.storage, board)
         self.log = DecisionLog(settings, self.storage, metrics.dropped)
         self.monitor = Monitor(self.control, self.storage, board)
@@ -144,12 +143,6 @@ class Service:
             raise
         except Exception as error:  # ONNX Runtime's errors share no base class.
             raise BundleError(f"the model in {self._path} does not run: {error}") from error
-        version, device = predictor.model_version, predictor.model.device
-        logger.info(
-            "Model %s (%s) on %s: %s",
-            *(self.name, version, device.name, device.reason),
-            extra={"model_version": version, "device": device.name},
-        )
         return predictor
 
     def _measure_pace(self, predictor: Predictor) -> None:

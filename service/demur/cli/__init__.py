@@ -32,6 +32,7 @@ def main() -> None:
     try:
         app(prog_name="demur")
     except DemurError as error:
+        set_up_output()  # In words, also after `serve` has turned the log to JSON.
         logger.error("%s", error)
         sys.exit(2)
     except (OSError, MemoryError) as error:

@@ -64,7 +64,7 @@ def _call(method: str, address: str, body: dict[str, Any] | None = None) -> Any:
             method,
             url,
             content=json.dumps(body) if body else None,
-            headers={"Authorization": f"Bearer {key.get_secret_value()}".encode()} if key else {},
+            headers={b"Authorization": f"Bearer {key.get_secret_value()}".encode()} if key else {},
             timeout=30,
             trust_env=not is_loopback(url.host),  # A proxy cannot reach this machine's loopback.
         )

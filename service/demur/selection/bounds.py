@@ -5,14 +5,14 @@ import math
 from scipy.special import betaincinv
 
 
-def upper_bound(wrong: float, answered: float, delta: float) -> float:
+def upper_bound(wrong: int, answered: int, delta: float) -> float:
     """Return the rate that the true error exceeds with probability at most `delta`."""
-    if wrong >= answered:
+    if wrong == answered:
         return 1.0
     return float(betaincinv(wrong + 1, answered - wrong, 1 - delta))
 
 
-def lower_bound(wrong: float, answered: float, delta: float) -> float:
+def lower_bound(wrong: int, answered: int, delta: float) -> float:
     """Return the rate that the true error falls below with probability at most `delta`."""
     return 1 - upper_bound(answered - wrong, answered, delta)
 

@@ -38,16 +38,20 @@ class AuditedError:
 def audited_error(counts: Sequence[AuditCount]) -> AuditedError:
     """Each labelled audit stands for 1 / probability answers.
 
-    The interval is Clopper-Pearson's at Kish's effective sample size, and so exact where the
-    probabilities are equal.
+    The interval is exact for one probability. For several it is the weighted mean of their own
+    intervals, each at its share of the risk: an effective sample size covers too rarely.
     """
     sampled, labelled = sum(c.sampled for c in counts), sum(c.labelled for c in counts)
     if not labelled:
         return AuditedError(None, None, None, sampled, labelled, sampled)
-    answers = sum(c.labelled / c.probability for c in counts)
-    error = sum(c.wrong / c.probability for c in counts) / answers
-    size = answers**2 / sum(c.labelled / c.probability**2 for c in counts)
-    lower, upper = (bound(error * size, size, _TAIL) for bound in (lower_bound, upper_bound))
+    probabilities = sorted({c.probability for c in counts if c.labelled})
+    tail, estimates, answers = _TAIL / len(probabilities), [], []
+    for probability in probabilities:
+        alike = [c for c in counts if c.probability == probability]
+        wrong, n = sum(c.wrong for c in alike), sum(c.labelled for c in alike)
+        estimates.append((wrong / n, lower_bound(wrong, n, tail), upper_bound(wrong, n, tail)))
+        answers.append(n / probability)
+    error, lower, upper = np.average(estimates, axis=0, weights=answers).tolist()
     return AuditedError(error, lower, upper, sampled, labelled, sampled - labelled)
 
 

@@ -39,11 +39,11 @@ def test_no_request_fails_or_mixes_two_models(current, workers):
             for bundle in (SHAPES, default_bundle_path()) * 2:
                 point(current, bundle)
                 states.append(client.post("/model/reload").raise_for_status().json())
+                wait_until(lambda: client.log().count(f'"Policy {len(states)}') == workers)
                 wait_until(lambda: any(version(r) == len(states) for r in replies[-9:]))
         finally:
             done.set()
         assert [asker.result() for asker in askers] == [None] * 6
-        wait_until(lambda: client.log().count('"Policy 5') == workers)
     assert [state["version"] for state in states] == [1, 2, 3, 4, 5]
     assert states[0]["effective"] == states[2]["effective"] != states[1]["effective"]
     for reply in replies:
