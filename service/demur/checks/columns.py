@@ -18,6 +18,7 @@ _ID_NAME = re.compile(
     r"(?i:(^|[^a-z])(id|uuid|index|key|unnamed)($|[^a-z])|[^a-z](no|nr|number)\.?$)|[a-z](Id|ID)$"
 )
 _PADDED_CODE = re.compile(r"0\d+")
+_AMOUNT = re.compile(r"-?[$€£¥₹]\s?-?\d[\d.,\s]*|-?\d[\d.,\s]*[$€£¥₹%]")
 _MANY_VALUES = 20
 
 
@@ -83,6 +84,12 @@ def _parse(cells: list[str], read: Callable[[str], float | None]) -> dict[str, f
 
 def _type_of(dataset: Dataset, name: str, report: Report) -> str:
     cells = dataset.columns[name]
+    amounts = [cell for cell in cells if _AMOUNT.fullmatch(cell)]
+    if 2 * len(amounts) > len(cells):
+        report(
+            f"Reading categories: the column {name!r} holds amounts such as {amounts[0]!r}; remove "
+            "the signs to have them read as numbers."
+        )
     kind = "date" if name in dataset.date_orders else "number"
     values = _parse(cells, _as_days if kind == "date" else as_number)
     numbers = {cell for cell, value in values.items() if value is not None}

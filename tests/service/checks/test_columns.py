@@ -77,3 +77,9 @@ def test_a_date_column_is_a_date_or_refused_by_row(tmp_path):
     rows[4]["day"] = "31/2/1970"
     with pytest.raises(DataError, match="'day' holds dates, but row 5 has '31/2/1970'"):
         infer(tmp_path, rows)
+
+
+@pytest.mark.parametrize("form", ["${:,}", "{} €", "{}%"])
+def test_amounts_with_a_sign_do_not_turn_into_categories_in_silence(tmp_path, capsys, form):
+    infer(tmp_path, [row | {"age": form.format(100 * row["age"])} for row in loans(200)])
+    assert "'age' holds amounts such as" in capsys.readouterr().out
