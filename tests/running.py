@@ -17,6 +17,7 @@ import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
 from demur.api.app import App
+from demur.api.express import ExpressProtocol
 
 ROOT = Path(__file__).resolve().parents[1]
 SAMPLES = ROOT / "models" / "samples"
@@ -83,7 +84,8 @@ def serve(*arguments, **variables):
 @contextmanager
 def server_thread(service, **options):
     """Serve in this process, for tests that reach into the service to slow or break it."""
-    server = uvicorn.Server(uvicorn.Config(App(service), log_level="critical", **options))
+    options |= {"http": ExpressProtocol, "proxy_headers": False, "log_level": "critical"}
+    server = uvicorn.Server(uvicorn.Config(App(service), **options))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
@@ -102,11 +104,16 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def begin_request(client, body, length):
-    """Send the start of a prediction request, and return the open socket."""
+def request_bytes(body, length=None, headers=""):
+    size = len(body) if length is None else length
+    head = f"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {size}\r\n{headers}\r\n"
+    return head.encode() + body
+
+
+def begin_request(client, body, length, headers=""):
+    """Send the start of a prediction request, in one piece, and return the open socket."""
     connection = socket.create_connection(("127.0.0.1", client.base_url.port), timeout=120)
-    head = f"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n"
-    connection.sendall(head.encode() + body)
+    connection.sendall(request_bytes(body, length, headers))
     return connection
 
 

@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from demur.api.noticeboard import Noticeboard
 from demur.api.settings import Settings
 from demur.errors import OverloadedError
 from demur.runtime.batcher import Batcher
@@ -14,7 +15,8 @@ _STRAIN_SECONDS = 1.0
 
 
 class Admission:
-    def __init__(self, settings: Settings, batcher: Batcher[Any, Any]) -> None:
+    def __init__(self, settings: Settings, batcher: Batcher[Any, Any], board: Noticeboard) -> None:
+        self._board = board
         self.settings = settings
         self._batcher = batcher
         self._strained_until = 0.0
@@ -45,10 +47,12 @@ class Admission:
         self.check(inputs)
         self._requests += 1
         self.inputs += inputs
+        self._board.set_queue_length(self.inputs)
 
     def leave(self, inputs: int) -> None:
         self._requests -= 1
         self.inputs -= inputs
+        self._board.set_queue_length(self.inputs)
 
     def buffer(self, size: int) -> None:
         """Count bytes of a body, which the request must give back when it ends."""

@@ -74,15 +74,18 @@ class App(FastAPI):
         try:
             body = await answer_request(self.service, scope, receive)
         except Exception as error:
-            if not isinstance(error, DemurError | ClientDisconnect):
-                logger.exception("A request failed")
-            refusal = self._refusal(error)
+            refusal = self.refuse_prediction(error)
             await refusal(scope, receive, send)
             return refusal.status_code
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": body})
         return 200
+
+    def refuse_prediction(self, error: Exception) -> Response:
+        if not isinstance(error, DemurError | ClientDisconnect):
+            logger.error("A request failed", exc_info=error)
+        return self._refusal(error)
 
     def _refusal(self, error: Exception) -> Response:
         def reply(

@@ -59,6 +59,12 @@ async def read_questions(
         return await _from_form(body, content_type, options)
     if not (is_json or (media_type in _UNTYPED and _JSON_START.match(body))):
         return Question(body, options.id, options.details)
+    return read_json(body, limits, options)
+
+
+def read_json(
+    body: bytes, limits: JsonLimits, options: Options = _NO_OPTIONS
+) -> Question | list[Question]:
     document = parse_object(body, limits)
     if "instances" not in document:
         return _from_instance(document, options)

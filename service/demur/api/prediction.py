@@ -1,13 +1,17 @@
 """`POST /predict`, from the request's bytes to the reply's."""
 
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
 from pydantic import TypeAdapter
 from starlette.types import Receive, Scope
 
 from demur.api.access import check_caller
-from demur.api.bodies import Question, read_questions
+from demur.api.bodies import Question, read_json, read_questions
 from demur.api.exchange import Exchange
 from demur.api.schemas import Results
-from demur.api.service import Service
+from demur.api.service import Answers, Service
 from demur.decision import Decision, Failure
 from demur.errors import DemurError
 
@@ -22,7 +26,23 @@ async def answer_request(service: Service, scope: Scope, receive: Receive) -> by
         content_type = exchange.headers.get(b"content-type", b"")
         asked = await read_questions(body, content_type, scope["query_string"], service.json_limits)
         answers = await service.answer([asked] if isinstance(asked, Question) else asked)
+    return _render(service, asked, answers)
 
+
+def begin_answer(
+    service: Service, scope: Scope, body: bytes, on_done: Callable[[Callable[[], bytes]], None]
+) -> asyncio.Future[Any]:
+    """The same for JSON rows that are at hand. `on_done` gets a call that renders the reply."""
+    check_caller(scope, service.settings)
+    service.admission.check()
+    asked = read_json(body, service.json_limits)
+    return service.begin_rows(
+        [asked] if isinstance(asked, Question) else asked,
+        lambda decide: on_done(lambda: _render(service, asked, decide())),
+    )
+
+
+def _render(service: Service, asked: Question | list[Question], answers: Answers) -> bytes:
     if isinstance(asked, Question):
         if isinstance(answers[0], DemurError):
             raise answers[0]

@@ -9,10 +9,10 @@ import uvicorn
 
 from demur.api.access import is_loopback
 from demur.api.app import App
+from demur.api.express import ExpressProtocol
 from demur.api.gauges import Gauges
 from demur.api.metrics import Metrics
 from demur.api.noticeboard import Noticeboard
-from demur.api.protocol import Protocol
 from demur.api.service import Service
 from demur.api.settings import Settings
 from demur.errors import SettingsError
@@ -51,7 +51,7 @@ def serve_alone(settings: Settings) -> None:
 def make_server(service: Service) -> uvicorn.Server:
     config = uvicorn.Config(
         App(service),
-        http=Protocol,
+        http=ExpressProtocol,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
         log_config=None,
         log_level="error",  # Its warnings are about clients' malformed requests.

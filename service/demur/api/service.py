@@ -29,6 +29,9 @@ from demur.selection.scores import Scores
 
 logger = logging.getLogger(__name__)
 
+Answers = list[Decision | DemurError]
+_Scored = list[Scores | DemurError]
+
 _SPARE_JSON_VALUES = 1_000_000
 
 
@@ -43,7 +46,7 @@ class Service:
         self._path = (settings.bundle or default_bundle_path()).absolute()
         self.name = settings.name or self._path.name
         self.batcher: Batcher[Encoded, Scores] = Batcher(MAX_BATCH_SIZE, metrics.batch_size.observe)
-        self.admission = Admission(settings, self.batcher)
+        self.admission = Admission(settings, self.batcher, board)
         self._decoders = ThreadPoolExecutor(usable_cpus(), thread_name_prefix="decoding")
 
         predictor = self._load()
@@ -79,24 +82,61 @@ class Service:
             await self.log.close()
             self.storage.database.close()
 
-    async def answer(self, questions: Sequence[Question]) -> list[Decision | DemurError]:
+    @property
+    def takes_rows(self) -> bool:
+        return self.control.predictor.bundle.manifest.input.kind == "table"
+
+    async def answer(self, questions: Sequence[Question]) -> Answers:
         """Return a decision or an error for each question, in order, all from one model."""
+        if self.control.is_behind:
+            await asyncio.shield(self.control.refresh())
         self.admission.enter(len(questions))
         try:
-            self.board.set_queue_length(self.admission.inputs)
-            if self.control.is_behind:
-                await asyncio.shield(self.control.refresh())
             predictor = self.control.predictor
             # A row is encoded in less time than a hand-over to a thread takes.
-            if predictor.bundle.manifest.input.kind == "table":
+            if self.takes_rows:
                 encoded = [_encode(predictor, question) for question in questions]
             else:
                 encoded = await self._decode(predictor, questions)
-            usable = [each for each in encoded if isinstance(each, Encoded)]
-            scored = iter(await self.batcher.submit(predictor.score, usable))
+            scores = await self._submit(predictor, encoded)
         finally:
             self.admission.leave(len(questions))
-            self.board.set_queue_length(self.admission.inputs)
+        return self._decide_all(predictor, questions, encoded, scores)
+
+    def begin_rows(
+        self, questions: Sequence[Question], on_done: Callable[[Callable[[], Answers]], None]
+    ) -> asyncio.Future[_Scored]:
+        """`answer` for a caller that cannot await. Cancelling the future drops the work."""
+
+        def finish(work: asyncio.Future[_Scored]) -> None:
+            self.admission.leave(len(questions))
+            if not work.cancelled():
+                on_done(lambda: self._decide_all(predictor, questions, encoded, work.result()))
+
+        self.admission.enter(len(questions))
+        try:
+            predictor = self.control.predictor
+            encoded = [_encode(predictor, question) for question in questions]
+            work = self._submit(predictor, encoded)
+        except Exception:
+            self.admission.leave(len(questions))
+            raise
+        work.add_done_callback(finish)
+        return work
+
+    def _submit(
+        self, predictor: Predictor, encoded: Sequence[Encoded | InputError]
+    ) -> asyncio.Future[_Scored]:
+        return self.batcher.submit(predictor.score, [e for e in encoded if isinstance(e, Encoded)])
+
+    def _decide_all(
+        self,
+        predictor: Predictor,
+        questions: Sequence[Question],
+        encoded: Sequence[Encoded | InputError],
+        scores: _Scored,
+    ) -> Answers:
+        scored = iter(scores)
         return [
             self._decide(predictor, question, each, next(scored))
             if isinstance(each, Encoded)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -128,7 +128,11 @@ class TableSchema(BaseModel):
         if not isinstance(row, Mapping):
             raise InputError("this model takes features, as an object of column names and values")
         entries, warnings = [], []
-        for column, value in zip(self.columns, self._values_in_order(row), strict=True):
+        values = self._values_in_order(row)
+        for column, (low, high), value in zip(self.columns, self._ranges, values, strict=True):
+            if type(value) in (int, float) and low <= value <= high:  # Most values, so no call.
+                entries.append(value)
+                continue
             try:
                 entry, warning = column.encode(value)
             except ValueError as error:
@@ -161,7 +165,14 @@ class TableSchema(BaseModel):
         known = (*self.names, *self.ignored, self.target)
         return {spelling: name for name in known for spelling in (name, name_key(name))}
 
-    def _values_in_order(self, row: Row) -> list[object]:
+    @cached_property
+    def _ranges(self) -> list[tuple[float, float]]:
+        """The training range of each column of numbers, and an empty one for the others."""
+        return [(c.minimum, c.maximum) if c.type == "number" else (1, 0) for c in self.columns]
+
+    def _values_in_order(self, row: Row) -> list[Any]:
+        if tuple(row) == self.names:
+            return list(row.values())
         values: dict[str, object] = {}
         for key, value in row.items():
             name = self.resolve(str(key))

@@ -22,8 +22,9 @@ logger = logging.getLogger(__name__)
 
 # A longer batch gains no throughput, and delays those at its head.
 _BATCH_SECONDS = 0.1
-# Work this short is done on the event loop, since a hand-over to a thread would add half again.
-_INLINE_SECONDS = 0.001
+# Work this short is done on the event loop: a thread would spend longer waiting for the GIL.
+_INLINE_SECONDS = 0.01
+_QUIET_TURNS = 2
 
 
 @dataclass(slots=True)
@@ -85,6 +86,7 @@ class Batcher(Generic[Item, Result]):
         shares: list[tuple[_Job[Item, Result], Sequence[Item]]] = []
         try:
             while await self._has_work.wait():
+                await self._let_arrivals_in()
                 shares = self._next_batch()
                 batch = [item for _, items in shares for item in items]
                 results = await self._run(shares[0][0].process, batch, thread) if batch else []
@@ -94,7 +96,6 @@ class Batcher(Generic[Item, Result]):
                     start += len(items)
                     if len(job.results) == len(job.items) and not job.future.done():
                         job.future.set_result(job.results)
-                await asyncio.sleep(0)  # Inline batches must not starve the event loop.
         except Exception:
             logger.exception("The batcher has stopped")
         finally:
@@ -103,9 +104,25 @@ class Batcher(Generic[Item, Result]):
                 if not job.future.done():
                     job.future.set_exception(_stopped())
 
+    async def _let_arrivals_in(self) -> None:
+        """Requests that are already at the socket need a turn or two of the loop to get here.
+
+        This also keeps inline batches from starving the loop.
+        """
+        quiet_turns = 0
+        while quiet_turns < _QUIET_TURNS:
+            waiting = len(self._queue)
+            await asyncio.sleep(0)
+            if waiting >= self._room():
+                return
+            quiet_turns = quiet_turns + 1 if len(self._queue) == waiting else 0
+
+    def _room(self) -> int:
+        return min(self._max_batch_size, self.pace.items_within(_BATCH_SECONDS))
+
     def _next_batch(self) -> list[tuple[_Job[Item, Result], Sequence[Item]]]:
         """Return each job's share of the batch. The last job may have items left for the next."""
-        room = min(self._max_batch_size, self.pace.items_within(_BATCH_SECONDS))
+        room = self._room()
         shares: list[tuple[_Job[Item, Result], Sequence[Item]]] = []
         while self._queue and room:
             job = self._queue[0]

@@ -77,11 +77,12 @@ def test_a_burst_may_wait_but_an_overload_is_cut_to_the_stated_wait(gated):
     assert ask(client, 20).status_code == 200
 
 
-def test_the_work_of_a_client_that_left_is_dropped(gated):
+@pytest.mark.parametrize("headers", ["", "Content-Type: application/json\r\n"])
+def test_the_work_of_a_client_that_left_is_dropped(gated, headers):
     client, model, enqueue = gated
     first = enqueue(20)
     body = json.dumps({"features": APPLICANT}).encode()
-    with begin_request(client, body, len(body)):
+    with begin_request(client, body, len(body), headers):
         wait_until(lambda: metric(client, "demur_queue_length") == 2)
     wait_until(lambda: metric(client, "demur_queue_length") == 1)
     model.gate.set()

@@ -30,6 +30,7 @@ class Prototypes(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """(n, features) -> (n, classes): the log squared distance to the nearest prototype."""
         centres = self.centres.float()
-        squared = 1 + centres.square().sum(dim=1) - 2 * (directions(features) @ centres.T)
-        grouped = squared.index_select(1, self.of_class.flatten()).reshape(-1, *self.of_class.shape)
-        return (grouped.amin(dim=2) + _FLOOR).log()
+        # With inputs along the last axis, ONNX Runtime gathers whole rows and not single values.
+        squared = 1 + centres.square().sum(1, keepdim=True) - 2 * (centres @ directions(features).T)
+        grouped = squared.index_select(0, self.of_class.flatten()).unflatten(0, self.of_class.shape)
+        return torch.log(grouped.amin(dim=1).T + _FLOOR)
