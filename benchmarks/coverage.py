@@ -1,13 +1,13 @@
 """Serve a table bundle, change its coverage while it runs, and measure the replies."""
 
 import argparse
+import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import httpx
 
+from benchmarks.serving.servers import Setup, start
 from demur.bundle import read_bundle
 from demur.datasets import Dataset, read_for_model
 
@@ -23,8 +23,8 @@ def answered_count(client: httpx.Client) -> float:
 def measure(client: httpx.Client, data: Dataset, target: float) -> None:
     client.put("/policy", json={"coverage": target}).raise_for_status()
     before, predictions = answered_count(client), []
-    for start in range(0, len(data), _CHUNK):
-        instances = [{"features": row} for row in data.inputs[start : start + _CHUNK]]
+    for offset in range(0, len(data), _CHUNK):
+        instances = [{"features": row} for row in data.inputs[offset : offset + _CHUNK]]
         results = client.post("/predict", json={"instances": instances}).json()["results"]
         predictions += [result["prediction"] for result in results]
     wrong = [p != label for p, label in zip(predictions, data.labels, strict=True) if p is not None]
@@ -43,15 +43,13 @@ def main() -> None:
     data = read_for_model(
         arguments.test, read_bundle(arguments.bundle).manifest.input, labelled=True
     )
-    command = [sys.executable, "-m", "demur", "serve", arguments.bundle, "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            url = next(line.split()[-1] for line in server.stderr or () if "Listening" in line)
-            with httpx.Client(base_url=url, timeout=60) as client:
-                for target in _TARGETS:
-                    measure(client, data, target)
-        finally:
-            server.terminate()
+    first = json.dumps({"features": data.inputs[0]}).encode()
+    with (
+        start(Setup("demur", arguments.bundle), "auto", first) as server,
+        httpx.Client(base_url=f"http://127.0.0.1:{server.port}", trust_env=False) as client,
+    ):
+        for target in _TARGETS:
+            measure(client, data, target)
 
 
 if __name__ == "__main__":
