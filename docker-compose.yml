@@ -17,10 +17,14 @@ services:
     ports: ["127.0.0.1:8000:8000"]
     environment:
       DEMUR_BUNDLE: /models/${MODEL:-fashion-mnist}
-      # Passed on if they are set.
+      DEMUR_DATABASE: ${DEMUR_DATABASE:-sqlite:////var/lib/demur/demur.db}
+      # Passed on if they are set. Add any other that you need.
       DEMUR_API_KEY:
       DEMUR_COVERAGE:
+      DEMUR_DECISION_LOG:
       DEMUR_MAX_ERROR:
+      DEMUR_NAME:
+      DEMUR_RETENTION_DAYS:
       DEMUR_REVIEW_KEY:
       DEMUR_WORKERS:
     volumes:

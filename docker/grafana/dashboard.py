@@ -1,5 +1,6 @@
 """Print the dashboard's JSON. `make dashboard` puts it where Grafana reads it."""
 
+import json
 from typing import Any
 
 from grafana_foundation_sdk.builders import dashboard, heatmap, prometheus, stat, timeseries
@@ -117,6 +118,7 @@ ROWS = {
                 "audited": audited("point"),
                 "audited, lower": audited("lower"),
                 "audited, upper": audited("upper"),
+                "audited, last day": level("audited_error", scope="day", estimate="point"),
                 "expected": EXPECTED_ERROR,
                 "bound": level("error_bound"),
             },
@@ -204,4 +206,7 @@ def build() -> dashboard.Dashboard:
 
 
 if __name__ == "__main__":
-    print(JSONEncoder(sort_keys=True, indent=1).encode(build().build()))
+    document = json.loads(JSONEncoder().encode(build().build()))
+    # Prometheus's own fields, which the builder lacks. At the default step a mark is minutes wide.
+    document["annotations"]["list"][0] |= {"step": "5s", "titleFormat": "Policy changed"}
+    print(json.dumps(document, sort_keys=True, indent=1))

@@ -8,12 +8,14 @@ tests:
       - {series: 'demur_predictions_total{job="demur-bad",outcome="answered"}', values: 0+60x30}
       - {series: 'demur_predictions_total{job="demur-bad",outcome="abstained"}', values: 0+40x30}
       - {series: 'demur_coverage_target{job="demur-bad"}', values: 0.8x30}
-      - {series: 'demur_audited_error{job="demur-bad",scope="policy",estimate="lower"}', values: 0.03x30}
+      - {series: 'demur_audited_error{job="demur-bad",scope="policy",estimate="lower"}', values: 0.01x30}
+      - {series: 'demur_audited_error{job="demur-bad",scope="day",estimate="lower"}', values: 0.03x30}
       - {series: 'demur_error_bound{job="demur-bad"}', values: 0.02x30}
       - {series: 'demur_drift{job="demur-bad"}', values: 0.3x30}
       - {series: 'demur_errors_total{job="demur-bad",code="overloaded"}', values: 0+5x30}
       - {series: 'demur_request_duration_seconds_count{job="demur-bad",route="/predict"}', values: 0+105x30}
       - {series: 'demur_model_info{job="demur-bad",device="cpu",requested_device="auto"}', values: 1x30}
+      - {series: 'demur_model_info{job="demur-bad",model_version="other"}', values: 1x30}
       - {series: 'demur_database_up{job="demur-bad"}', values: 0x30}
       - {series: 'demur_decisions_dropped_total{job="demur-bad"}', values: 0+1x30}
       - {series: 'demur_policy_version{job="demur-bad",instance="a"}', values: 3x30}
@@ -52,4 +54,5 @@ tests:
           - {labels: '{alertname="DemurDatabaseDown",job="demur-bad"}', value: 1}
           - {labels: '{alertname="DemurDecisionsDropped",job="demur-bad"}', value: 1}
           - {labels: '{alertname="DemurPoliciesDiffer",job="demur-bad"}', value: 1}
+          - {labels: '{alertname="DemurModelsDiffer",job="demur-bad"}', value: 1}
           - {labels: '{alertname="DemurDown",job="demur-bad"}', value: 1}

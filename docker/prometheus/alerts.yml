@@ -19,8 +19,8 @@ groups:
       - alert: DemurErrorAboveBound
         expr: |
           max by (job) (
-            demur_audited_error{scope="policy", estimate="lower"}
-              > ignoring (scope, estimate) demur_error_bound
+            demur_audited_error{scope=~"day|policy", estimate="lower"}
+              > ignoring (scope, estimate) group_left () demur_error_bound
           )
         for: 5m
         labels: {severity: critical}
@@ -71,8 +71,15 @@ groups:
         annotations:
           summary: A replica cannot follow the policy. Its log has the cause.
 
+      - alert: DemurModelsDiffer
+        expr: count by (job) (count by (job, model_version) (demur_model_info)) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica has not found the new model at its path.
+
       - alert: DemurDown
-        expr: min by (job, instance) (up{job=~".*demur.*"}) == 0
+        expr: min by (job, instance) (up{job=~".*demur.*"}) == 0 or absent(demur_model_info)
         for: 1m
         labels: {severity: critical}
         annotations:

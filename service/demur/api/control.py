@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from demur.api.model_source import ModelSource
 from demur.api.noticeboard import Noticeboard
 from demur.api.schemas import PolicyUpdate
 from demur.api.storage import Storage
@@ -18,6 +19,7 @@ from demur.store.records import Effective, PolicyChange, PolicyState
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
+_LOOK_AGAIN_SECONDS = 5
 
 
 class Control:
@@ -25,14 +27,18 @@ class Control:
 
     def __init__(
         self,
-        load: Callable[[], Predictor],
+        source: ModelSource,
         predictor: Predictor,
         storage: Storage,
         board: Noticeboard,
+        *,
+        has_replicas: bool,
     ) -> None:
         self.predictor = predictor
         self.model_since = time.monotonic()
-        self._load = load
+        self._source = source
+        self._has_replicas = has_replicas
+        self._next_look = 0.0
         self._storage = storage
         self._board = board
         self._seen = 0  # The last version that was adopted, or found impossible to follow.
@@ -55,6 +61,8 @@ class Control:
             else:
                 active = _resume(change, predictor)
                 if active.version != change.version:
+                    if not is_new_start:
+                        raise ReloadError("the bundle has changed; reload it, or put it back")
                     change = edit.append(describe(active, predictor), None, "Started a new model")
         self._adopt(predictor, active, change)
 
@@ -100,7 +108,7 @@ class Control:
         """Load the bundle again. The old model serves until the new one is warm and accepted."""
         try:
             return await self._commit(
-                await asyncio.to_thread(self._load),
+                await asyncio.to_thread(self._source.load),
                 lambda on, stored: _follow(stored, on, stored.version + 1),
                 author=None,
                 note="Reloaded the model",
@@ -134,21 +142,24 @@ class Control:
             return self.state()
 
     async def _catch_up(self, change: PolicyChange | None) -> None:
-        if change is None or change.version <= self._seen:
+        if change is None or change.version < self._seen:
             return
+        is_new, self._seen = change.version > self._seen, change.version
         predictor, wanted = self.predictor, change.effective.model_version
-        if wanted != predictor.model_version:
+        if wanted != predictor.model_version and (is_new or time.monotonic() > self._next_look):
             # Requests go on with the old model meanwhile.
-            self._seen = change.version
-            with suppress(DemurError):
-                found = await asyncio.to_thread(self._load)
-                predictor = found if found.model_version == wanted else predictor
-        if wanted != predictor.model_version:
-            logger.warning("Policy %d is for model %s, which is not here", change.version, wanted)
+            found = await asyncio.to_thread(self._source.find, wanted)
+            predictor = found or predictor
+            self._next_look = time.monotonic() + _LOOK_AGAIN_SECONDS
+        if not is_new and predictor is self.predictor:
+            return
         try:
+            if wanted != predictor.model_version:
+                if not self._has_replicas:
+                    raise PolicyError("another service has this name; give each a --name")
+                logger.warning("Policy %d is for model %s, which is not here", self._seen, wanted)
             self._adopt(predictor, _follow(change, predictor, change.version), change)
         except PolicyError as error:
-            self._seen = change.version
             logger.error("Cannot follow policy %d, so the last holds: %s", change.version, error)
 
     def _adopt(self, predictor: Predictor, active: ActivePolicy, change: PolicyChange) -> None:

@@ -27,6 +27,7 @@ class DecisionLog:
         self._dropped = dropped
         self._unwritten: list[Row] = []
         self._turn = asyncio.Lock()
+        self.is_stuck = False  # A database that is full or read-only still answers reads.
 
     def add(self, decision: Decision, input_digest: int, audit_rate: float) -> None:
         if len(self._unwritten) < self._settings.max_unwritten_decisions:
@@ -41,12 +42,16 @@ class DecisionLog:
                 try:
                     write = partial(self._storage.decisions.write, self._unwritten[:count])
                     await self._storage.call(write)
-                except DatabaseError:
+                except DatabaseError as error:
+                    if not self.is_stuck:
+                        logger.warning("Decisions wait in memory: %s", cause(error))
+                    self.is_stuck = True
                     raise
                 except Exception as error:  # Or one bad batch would block all that follow.
                     logger.error("The database refuses %d decisions: %s", count, type(error))
                     self._dropped.inc(count)
                 del self._unwritten[:count]
+                self.is_stuck = False
 
     async def keep_writing(self) -> None:
         while True:

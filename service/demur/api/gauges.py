@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from typing import get_args
 
 from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 
+from demur.api.monitor import Scope
 from demur.api.noticeboard import WINDOW
 from demur.api.service import Service
 
@@ -21,6 +23,7 @@ class Gauges:
         effective, asked, coverage = state.effective, state.policy.coverage, traffic.coverage
         target = effective.expected_coverage if asked is None else asked
         rate = None if coverage is None else 1 - coverage
+        is_up = service.storage.is_up and not service.log.is_stuck
         for name, text, value in (
             ("coverage", f"Share answered {_LATEST}.", coverage),
             ("abstention_rate", f"Share abstained {_LATEST}.", rate),
@@ -31,7 +34,7 @@ class Gauges:
             ("policy_version", "Version of the policy.", state.version),
             ("drift", f"Distance from calibration {_LATEST}.", traffic.drift),
             ("queue_length", "Inputs admitted and not yet scored.", service.board.queue_length()),
-            ("database_up", "Whether the database answers.", service.storage.is_up),
+            ("database_up", "Whether it can be read and written.", is_up),
         ):
             yield GaugeMetricFamily(f"demur_{name}", text, _number(value))
         yield from self._audits()
@@ -50,8 +53,8 @@ class Gauges:
         counts = GaugeMetricFamily(
             "demur_audits", "Answers drawn for audit.", labels=("scope", "state")
         )
-        for scope in ("policy", "model"):
-            audited = self._service.monitor.audited(whole_model=scope == "model")
+        for scope in get_args(Scope):
+            audited = self._service.monitor.audited(scope)
             estimates = {"point": audited.error, "lower": audited.lower, "upper": audited.upper}
             for estimate, value in estimates.items():
                 errors.add_metric((scope, estimate), _number(value))

@@ -4,7 +4,9 @@ import asyncio
 import time
 from collections import defaultdict
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from functools import partial
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -19,6 +21,10 @@ from demur.selection.scores import Flags, Floats
 # Fewer decisions show a drift of 0.1 by chance alone.
 _DRIFT_DECISIONS = 200
 _COUNTING_SECONDS = 60
+_DAY = timedelta(days=1)
+
+# A month of right answers would hide a day of wrong ones, so the last day is also counted alone.
+Scope = Literal["day", "policy", "model"]
 
 
 class Traffic(BaseModel):
@@ -43,7 +49,9 @@ class Audits(BaseModel):
 class Quality(BaseModel):
     traffic: Traffic
     audited: AuditedError = Field(description="Under the model and the policy in force.")
+    audited_last_day: AuditedError = Field(description="Those of them from the last 24 hours.")
     history: list[Audits] = Field(description="For every model, and each of its policies.")
+    counted_at: datetime | None = Field(description="Of the audits; old if the database is down.")
 
 
 class Monitor:
@@ -52,6 +60,8 @@ class Monitor:
         self._storage = storage
         self._board = board
         self._counts: list[AuditCount] = []
+        self._last_day: list[AuditCount] = []
+        self._counted_at: datetime | None = None
 
     def traffic(self) -> Traffic:
         recent, predictor = self._board.recent(), self._control.predictor
@@ -67,20 +77,22 @@ class Monitor:
             drift=drift(scores, expected) if len(scores) >= _DRIFT_DECISIONS else None,
         )
 
-    def audited(self, *, whole_model: bool = False) -> AuditedError:
+    def audited(self, scope: Scope) -> AuditedError:
         """As last counted, so that `/metrics` never waits for the database."""
         predictor = self._control.predictor
         return audited_error(
             [
                 count
-                for count in self._counts
+                for count in (self._last_day if scope == "day" else self._counts)
                 if count.model_version == predictor.model_version
-                and (whole_model or count.policy_version == predictor.active.version)
+                and (scope == "model" or count.policy_version == predictor.active.version)
             ]
         )
 
     async def quality(self) -> Quality:
-        await self._count()
+        if self._storage.is_up:
+            with suppress(DatabaseError):
+                await self._count()
         groups: dict[tuple[str, int | None], list[AuditCount]] = defaultdict(list)
         for count in self._counts:
             for policy_version in (None, count.policy_version):
@@ -89,7 +101,13 @@ class Monitor:
             Audits(model_version=model, policy_version=policy, audited=audited_error(counts))
             for (model, policy), counts in groups.items()
         ]
-        return Quality(traffic=self.traffic(), audited=self.audited(), history=history)
+        return Quality(
+            traffic=self.traffic(),
+            audited=self.audited("policy"),
+            audited_last_day=self.audited("day"),
+            history=history,
+            counted_at=self._counted_at,
+        )
 
     async def keep_counting(self) -> None:
         while True:
@@ -100,8 +118,13 @@ class Monitor:
             await asyncio.sleep(min(max(1, 50 * (time.monotonic() - started)), 300))
 
     async def _count(self) -> None:
-        count = partial(self._storage.decisions.audit_counts, self._storage.kept_since())
-        self._counts = await self._storage.call(count, _COUNTING_SECONDS)
+        async def since(moment: datetime) -> list[AuditCount]:
+            count = partial(self._storage.decisions.audit_counts, moment)
+            return await self._storage.call(count, _COUNTING_SECONDS)
+
+        now, oldest = datetime.now(UTC), self._storage.kept_since()
+        self._counts, self._last_day = await since(oldest), await since(max(oldest, now - _DAY))
+        self._counted_at = now
 
 
 def _mean(values: Flags | Floats) -> float | None:

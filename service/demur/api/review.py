@@ -1,5 +1,6 @@
 """The routes of the review loop: list decisions, take labels, and report the live error."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
@@ -14,7 +15,7 @@ from demur.api.routes import read_object, service_of
 from demur.api.schemas import NO_NUL
 from demur.api.service import Service
 from demur.decision_ids import earliest_id, is_id_of
-from demur.errors import InputError, LogOffError, UnknownDecisionError, suggestion
+from demur.errors import DatabaseError, InputError, LogOffError, UnknownDecisionError, suggestion
 from demur.inputs.cells import as_category
 from demur.store.records import LoggedDecision
 
@@ -99,7 +100,9 @@ async def get_decisions(request: Request) -> Page:
 async def get_quality(request: Request) -> Quality:
     """How much is answered, how often audited answers are wrong, and whether traffic has moved."""
     service = await service_of(request, check_caller)
-    await service.log.flush()
+    if not service.log.is_stuck:
+        with suppress(DatabaseError):
+            await service.log.flush()
     return await service.monitor.quality()
 
 

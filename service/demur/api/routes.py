@@ -47,7 +47,8 @@ async def put_policy(request: Request) -> PolicyState:
     if request.query_params:
         raise PolicyError("this route takes no query; put dry_run and the rest in the body")
     update = validate(PolicyUpdate, await read_object(request), PolicyError)
-    if update.audit_rate and not service.settings.decision_log:
+    wants_audits = update.audit_rate not in (0, service.predictor.policy.audit_rate)
+    if wants_audits and not service.settings.decision_log:
         raise PolicyError("audit_rate needs the decision log, which is off")
     return await service.control.change_policy(update)
 

@@ -13,13 +13,13 @@ from demur.api.bodies import JsonLimits, Question
 from demur.api.control import Control
 from demur.api.decision_log import DecisionLog
 from demur.api.metrics import Metrics
+from demur.api.model_source import ModelSource
 from demur.api.monitor import Monitor
 from demur.api.noticeboard import Noticeboard
 from demur.api.settings import Settings
 from demur.api.storage import Storage
-from demur.bundle import default_bundle_path
 from demur.decision import Decision
-from demur.errors import BundleError, DemurError, InputError
+from demur.errors import DemurError, InputError
 from demur.inputs import Encoded
 from demur.machine import usable_cpus
 from demur.predictor import Predictor
@@ -42,17 +42,18 @@ class Service:
         self.settings = settings
         self.metrics = metrics
         self.board = board
-        # Not resolved, so that a reload follows a link that has been moved.
-        self._path = (settings.bundle or default_bundle_path()).absolute()
-        self.name = settings.name or self._path.name
+        source = ModelSource(settings)
+        self.name = settings.name or source.path.name
         self.batcher: Batcher[Encoded, Scores] = Batcher(MAX_BATCH_SIZE, metrics.batch_size.observe)
         self.admission = Admission(settings, self.batcher, board)
         self._decoders = ThreadPoolExecutor(usable_cpus(), thread_name_prefix="decoding")
 
-        predictor = self._load()
+        predictor = source.load()
         self._measure_pace(predictor)
         self.storage = Storage(settings, self.name)
-        self.control = Control(self._load, predictor, self.storage, board)
+        # Two folders may share a name by chance, but not a name or database that was given.
+        has_replicas = bool(settings.name or settings.database)
+        self.control = Control(source, predictor, self.storage, board, has_replicas=has_replicas)
         self.log = DecisionLog(settings, self.storage, metrics.dropped)
         self.monitor = Monitor(self.control, self.storage, board)
 
@@ -171,19 +172,9 @@ class Service:
         self.metrics.record(decision, fixed_answered)
         if self.settings.decision_log:
             self.log.add(decision, encoded.digest, active.policy.audit_rate)
+        elif decision.audit:  # The stored policy asks for audits, but no label could be taken.
+            return decision.model_copy(update={"audit": False})
         return decision
-
-    def _load(self) -> Predictor:
-        """Verify the bundle, and run it once."""
-        threads = self.settings.threads or max(1, usable_cpus() // self.settings.workers)
-        try:
-            predictor = Predictor(self._path, device=self.settings.device, threads=threads)
-            predictor.score(predictor.samples[:1])
-        except DemurError:
-            raise
-        except Exception as error:  # ONNX Runtime's errors share no base class.
-            raise BundleError(f"the model in {self._path} does not run: {error}") from error
-        return predictor
 
     def _measure_pace(self, predictor: Predictor) -> None:
         for sample in predictor.samples[1:3]:

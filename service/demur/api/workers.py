@@ -23,6 +23,7 @@ from demur.errors import DemurError, SettingsError
 logger = logging.getLogger(__name__)
 
 _SPAWN = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
+_RETRY_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -68,18 +69,37 @@ def serve_with_workers(settings: Settings, set_up_worker: Callable[[], None]) ->
         stack.callback(_stop, workers)
         for worker in workers:
             worker.wait_until_loaded()
-        listeners = [stack.enter_context(listener) for listener in _listeners(settings)]
+        listeners = _listeners(settings)
         for worker, listener in zip(workers, listeners, strict=True):
             worker.serve_on(listener)
         announce(settings, listeners[0])
-        while True:
-            sentinels: list[Any] = [worker.process.sentinel for worker in workers]
-            number = sentinels.index(wait(sentinels)[0])
-            workers[number].process.join()
+        stack.callback(_close, listeners)
+        _supervise(shared, workers, listeners)
+
+
+def _supervise(shared: _Shared, workers: list[_Worker], listeners: list[socket.socket]) -> None:
+    """Replace workers that die. While that fails the rest serve on, until none is left."""
+    host, port = shared.settings.host, listeners[0].getsockname()[1]
+    while True:
+        living: list[Any] = [w.process.sentinel for w in workers if w.process.is_alive()]
+        if ended := wait(living, _RETRY_SECONDS):
+            next(w for w in workers if w.process.sentinel == ended[0]).process.join()
+        for number in [n for n, worker in enumerate(workers) if not worker.process.is_alive()]:
             logger.warning("Worker %d has died; starting another", workers[number].process.pid)
-            workers[number] = _Worker(shared, number, is_new_start=False)
-            workers[number].wait_until_loaded()
-            workers[number].serve_on(listeners[number])
+            worker = workers[number] = _Worker(shared, number, is_new_start=False)
+            try:
+                worker.wait_until_loaded()
+            except (DemurError, ChildProcessError) as error:
+                worker.process.join()
+                if not any(each.process.is_alive() for each in workers):
+                    raise
+                logger.error("It did not start: %s", error)
+                if sys.platform == "linux":  # Or its share of the connections would hang.
+                    listeners[number].close()
+                continue
+            if listeners[number].fileno() < 0:
+                listeners[number] = listen(host, port, reuse_port=True)
+            worker.serve_on(listeners[number])
 
 
 def _listeners(settings: Settings) -> list[socket.socket]:
@@ -91,6 +111,11 @@ def _listeners(settings: Settings) -> list[socket.socket]:
         port = alone.getsockname()[1]
     # Linux spreads connections over these. On one socket, the quickest worker takes nearly all.
     return [listen(settings.host, port, reuse_port=True) for _ in range(settings.workers)]
+
+
+def _close(listeners: list[socket.socket]) -> None:
+    for listener in listeners:
+        listener.close()
 
 
 def _stop(workers: list[_Worker]) -> None:

@@ -37,6 +37,8 @@ def policy(
     named = {"coverage": coverage, "max_error": max_error, "threshold": threshold}
     named |= {"audit_rate": audit_rate, "adaptive": adaptive}
     changes = {name: value for name, value in named.items() if value is not None}
+    if not changes and (note or author or dry_run):
+        raise SettingsError("nothing to change; name a target, --audit-rate or --adaptive")
     address = url or f"http://127.0.0.1:{os.environ.get('DEMUR_PORT') or 8000}"
     state = _call("GET", address)
     if changes:

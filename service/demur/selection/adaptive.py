@@ -11,15 +11,18 @@ from demur.selection.rule import ANSWER_ALL, ANSWER_NONE, Rule
 from demur.selection.scores import Outcomes, Scores
 
 _WINDOW = 300
-# How far one answer too few raises the quantile. A window alone lags traffic that comes in runs.
+# How far each answer owed raises the quantile. A window alone lags traffic that comes in runs.
 _GAIN = 0.02
+# So many answers may be owed by chance. Chasing them would shake the threshold, and cost errors.
+_SLACK = 6
 
 
 class Tracker:
     """Takes a quantile of the latest scores, raised or lowered by the answers that are owed."""
 
     def __init__(self, coverage: float, fixed: Rule, calibration: Outcomes) -> None:
-        self._coverage = self._level = coverage
+        self._coverage = coverage
+        self._owed = 0.0
         self._open = Rule(ANSWER_ALL, fixed.reviewed_classes)
         self._lock = threading.Lock()
         # An input that no threshold would answer has the score infinity.
@@ -42,14 +45,16 @@ class Tracker:
             del self._sorted[bisect_left(self._sorted, self._latest.popleft())]
             self._latest.append(score)
             insort(self._sorted, score)
-            owed = self._coverage - (score <= rule.threshold)
+            owed = self._owed + self._coverage - (score <= rule.threshold)
             # Bounded, so that a long shortfall is not paid back once the traffic recovers.
-            self._level = min(max(self._level + _GAIN * owed, 0), 1)
+            least, most = -self._coverage / _GAIN - _SLACK, (1 - self._coverage) / _GAIN + _SLACK
+            self._owed = min(max(owed, least), most)
             self.rule = Rule(self._threshold(), rule.reviewed_classes)
         return rule
 
     def _threshold(self) -> float:
-        rank = math.ceil(self._level * _WINDOW)
-        if rank == _WINDOW:
+        excess = math.copysign(max(abs(self._owed) - _SLACK, 0), self._owed)
+        rank = math.ceil(round((self._coverage + _GAIN * excess) * _WINDOW, 6))
+        if rank >= _WINDOW:
             return ANSWER_ALL
-        return min(self._sorted[rank - 1], ANSWER_ALL) if rank else ANSWER_NONE
+        return min(self._sorted[rank - 1], ANSWER_ALL) if rank > 0 else ANSWER_NONE

@@ -36,7 +36,7 @@ class AuditedError:
 
 
 def audited_error(counts: Sequence[AuditCount]) -> AuditedError:
-    """Each labelled audit stands for 1 / probability answers.
+    """Each audit stands for 1 / probability answers, and the labelled ones for those pending.
 
     The interval is exact for one probability. For several it is the weighted mean of their own
     intervals, each at its share of the risk: an effective sample size covers too rarely.
@@ -50,7 +50,7 @@ def audited_error(counts: Sequence[AuditCount]) -> AuditedError:
         alike = [c for c in counts if c.probability == probability]
         wrong, n = sum(c.wrong for c in alike), sum(c.labelled for c in alike)
         estimates.append((wrong / n, lower_bound(wrong, n, tail), upper_bound(wrong, n, tail)))
-        answers.append(n / probability)
+        answers.append(sum(c.sampled for c in alike) / probability)
     error, lower, upper = np.average(estimates, axis=0, weights=answers).tolist()
     return AuditedError(error, lower, upper, sampled, labelled, sampled - labelled)
 

@@ -1,3 +1,4 @@
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -74,3 +75,29 @@ def test_a_bad_or_unsuitable_bundle_leaves_the_old_one(current, tmp_path):
             assert (error["code"], cause in error["message"]) == ("reload_refused", True)
             assert client.get("/policy").json() == before
             assert client.post("/predict", content=IMAGE).json()["prediction"] == "bag"
+
+
+def test_a_replica_takes_up_the_model_when_it_reaches_its_path(current, tmp_path):
+    point(late := tmp_path / "late", default_bundle_path())
+    flags = ("--name", "shared", "--database", f"sqlite:///{tmp_path}/db")
+    with serve(current, *flags) as first, serve(late, *flags) as second:
+        point(current, SHAPES)
+        reloaded = first.post("/model/reload").json()
+        wait_until(lambda: second.get("/policy").json()["version"] == 2)
+        assert second.post("/predict", content=IMAGE).json()["prediction"] == "bag"
+        point(late, SHAPES)
+        wait_until(lambda: second.get("/policy").json() == reloaded)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="moves the state folder by XDG_STATE_HOME")
+def test_a_namesake_by_chance_does_not_change_a_running_policy(current, tmp_path):
+    (tmp_path / "other").mkdir()
+    point(tmp_path / "other" / "current", SHAPES)
+    state = {"DEMUR_DATABASE": "", "XDG_STATE_HOME": str(tmp_path)}
+    with (
+        serve(current, **state) as first,
+        serve(tmp_path / "other/current", "--coverage=1", **state),
+    ):
+        wait_until(lambda: "give each a --name" in first.log())
+        assert first.get("/policy").json()["policy"] == {"coverage": 0.8}
+    assert (tmp_path / "demur" / "demur.db").exists()

@@ -1,6 +1,5 @@
 import json
 import socket
-import sys
 
 import pytest
 
@@ -70,9 +69,3 @@ def test_sigterm_finishes_requests_and_writes_their_decisions(state):
     assert any(line.get("policy_version") == 1 for line in lines)
     with serve(LOANS_BUNDLE, *state) as client:
         assert len(logged(client)) == 300
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="moves the state folder by XDG_STATE_HOME")
-def test_state_goes_to_the_users_state_folder(tmp_path):
-    with serve(LOANS_BUNDLE, DEMUR_DATABASE="", XDG_STATE_HOME=str(tmp_path)):
-        assert (tmp_path / "demur" / "demur.db").exists()

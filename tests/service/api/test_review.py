@@ -1,4 +1,6 @@
 import math
+import sqlite3
+from contextlib import closing
 
 import pytest
 from scipy.stats import binomtest
@@ -43,8 +45,12 @@ def test_live_error_comes_from_labelled_audits_alone(database):
                 {"error": wrong / len(done), "lower": interval.low, "upper": interval.high}
                 | {"sampled": len(audits), "labelled": len(done), "pending": 10}
             )
+            assert quality["audited_last_day"] == quality["audited"]
             assert metric(client, "demur_audits", scope="policy", state="labelled") == len(done)
-            weighted, answers = weighted + wrong / rate, answers + len(done) / rate
+            weighted, answers = (
+                weighted + wrong / len(done) * len(audits) / rate,
+                answers + len(audits) / rate,
+            )
 
         assert [each["policy_version"] for each in quality["history"]] == [None, 2, 3]
         assert quality["history"][0]["audited"]["error"] == pytest.approx(weighted / answers)
@@ -95,6 +101,17 @@ def test_with_the_log_off_nothing_pretends_to_review():
         for reply in (client.get("/decisions"), client.post("/feedback", json=feedback)):
             assert reply.json()["error"]["code"] == "decision_log_off"
         assert client.put("/policy", json={"coverage": 1, "audit_rate": 1}).status_code == 422
+
+
+def test_a_database_that_takes_no_writes_shows_as_down(tmp_path):
+    with serve(LOANS_BUNDLE, "--database", f"sqlite:///{tmp_path}/db") as client:
+        with closing(sqlite3.connect(tmp_path / "db", timeout=60)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            decide(client, [APPLICANT])
+            wait_until(lambda: metric(client, "demur_database_up") == 0)
+            assert client.get("/quality").json()["traffic"]["decisions"] == 1
+        wait_until(lambda: metric(client, "demur_database_up") == 1)
+        assert len(logged(client)) == 1
 
 
 def test_old_decisions_are_deleted(database):

@@ -36,6 +36,21 @@ def test_workers_share_one_policy_and_counters_that_never_fall():
     assert client.process.returncode == 0
 
 
+def test_a_death_neither_swaps_the_model_nor_stops_the_others(tmp_path):
+    (link := tmp_path / "current").symlink_to(LOANS_BUNDLE)
+    with serve(link, "--workers", 2) as client:
+        client.headers["connection"] = "close"
+        link.unlink()
+        link.symlink_to(LOANS_BUNDLE.with_name("shapes"))
+        os.kill(workers_of(client)[0], signal.SIGKILL)
+        wait_until(lambda: client.log().count("the bundle has changed") == 2)
+        assert {client.get("/policy").json()["version"] for _ in range(20)} == {1}
+        link.unlink()
+        link.symlink_to(LOANS_BUNDLE)
+        wait_until(lambda: client.log().count('"Model current') == 3)
+        assert {client.get("/policy").json()["version"] for _ in range(20)} == {1}
+
+
 def test_workers_stop_with_their_parent():
     with serve(LOANS_BUNDLE, "--workers", 2) as client:
         client.process.kill()
