@@ -10,7 +10,6 @@ import json
 import math
 import time
 from collections import defaultdict
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -20,7 +19,7 @@ import numpy as np
 from benchmarks.printing import print_table
 from benchmarks.serving import bare
 from benchmarks.serving.load import Speed, arrivals, wrk
-from benchmarks.serving.servers import Running, Setup, start
+from benchmarks.serving.servers import Setup, start
 from demur import Predictor
 from demur.bundle import default_bundle_path, read_bundle
 from demur.datasets import read_for_model
@@ -58,22 +57,17 @@ def compare(
     bare_rates = []
     predictor = Predictor(candidates[0].bundle, device=options.device)
     [expected] = predictor.predict([_source(bodies[0])])
-    with ExitStack() as stack:
-        running: dict[Setup, Running] = {}
+    for _ in range(options.rounds):
+        if "image" in json.loads(bodies[0]):
+            bare_rates.append(bare.rate(predictor, options.seconds))
         for setup in candidates:
-            server = running[setup] = stack.enter_context(start(setup, options.device, bodies[0]))
-            assert server.first_reply.keys() == expected.model_dump().keys()
-            wrk(server.url, bodies, max(loads), seconds=1)
-            server.pause()
-        for _ in range(options.rounds):
-            if "image" in json.loads(bodies[0]):
-                bare_rates.append(bare.rate(predictor, options.seconds))
-            for setup, server in running.items():
-                server.resume()
+            # One at a time, since some servers poll when idle.
+            with start(setup, options.device, bodies[0]) as server:
+                assert server.first_reply.keys() == expected.model_dump().keys()
+                wrk(server.url, bodies, max(loads), seconds=1)
                 for load in loads:
                     time.sleep(0.7)  # For what the last test left in its queue.
                     speeds[load, setup].append(wrk(server.url, bodies, load, options.seconds))
-                server.pause()
     for load in loads:
         _print_best({s: _median(speeds[load, s]) for s in candidates}, load, bare_rates)
 

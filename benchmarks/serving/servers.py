@@ -1,4 +1,4 @@
-"""Start, pause and stop the servers that are measured. Each binds a free port on loopback."""
+"""Start and stop the servers that are measured. Each binds a free port on loopback."""
 
 import json
 import os
@@ -39,13 +39,6 @@ class Running:
     @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}/predict"
-
-    def pause(self) -> None:
-        """Some servers poll when idle, and would take time from the one being measured."""
-        os.killpg(self.pid, signal.SIGSTOP)
-
-    def resume(self) -> None:
-        os.killpg(self.pid, signal.SIGCONT)
 
     def megabytes(self) -> float:
         """The resident memory of its first process."""
@@ -91,10 +84,9 @@ def start(setup: Setup, device: str, body: bytes) -> Iterator[Running]:
     finally:
         client.close()
         with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGCONT)
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
-                process.wait(5)
+                process.wait(1)
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
         state.cleanup()
