@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -41,13 +40,12 @@ def enlarge(data: Dataset, folder: Path) -> Path:
 
 
 def run(*arguments: str | Path) -> tuple[str, str]:
-    started = time.monotonic()
     with subprocess.Popen(
         [sys.executable, "-m", "demur", *arguments], stdout=subprocess.DEVNULL
     ) as process:
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
-    return f"{time.monotonic() - started:.0f}", f"{usage.ru_maxrss * 1024 / 1e6:,.0f}"
+    return f"{usage.ru_utime + usage.ru_stime:.0f}", f"{usage.ru_maxrss * 1024 / 1e6:,.0f}"
 
 
 def main() -> None:
@@ -62,7 +60,7 @@ def main() -> None:
             bundle = Path(folder, f"bundle-{times}")
             training = run("train", path, "--out", bundle, *target)
             rows.append((f"{times * len(data):,}", *training, *run("predict", bundle, path)))
-    print_table(("inputs", "train s", "train MB", "predict s", "predict MB"), rows)
+    print_table(("inputs", "train CPU s", "train MB", "predict CPU s", "predict MB"), rows)
 
 
 if __name__ == "__main__":

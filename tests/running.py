@@ -28,7 +28,8 @@ DEMUR = (sys.executable, "-m", "demur")
 
 def environment(**variables):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("DEMUR_")}
-    return inherited | variables
+    database = {"DEMUR_DATABASE": os.environ.get("DEMUR_DATABASE", "")}  # conftest.py sets it.
+    return inherited | database | variables
 
 
 def demur(*arguments, **variables):
