@@ -26,7 +26,7 @@ _HEADERS = {
     408: {"Connection": "close"},
     503: {"Retry-After": "1"},
 }
-_CLIENT_CLOSED_REQUEST = 499
+CLIENT_CLOSED_REQUEST = 499
 
 
 class App(FastAPI):
@@ -102,5 +102,5 @@ class App(FastAPI):
                 message = f"{status.phrase}; /docs lists the routes"
                 return reply(status, status.name.lower(), message, error.headers)
             case ClientDisconnect():
-                return Response(status_code=_CLIENT_CLOSED_REQUEST)
+                return Response(status_code=CLIENT_CLOSED_REQUEST)
         return reply(500, DemurError.code, "the service failed; its log has the cause")

@@ -5,7 +5,7 @@ import codecs
 import re
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
@@ -34,8 +34,7 @@ class Question:
     details: bool
 
 
-@dataclass(frozen=True)
-class JsonLimits:
+class JsonLimits(NamedTuple):
     depth: int
     instances: int
     values: int  # Parsed, a body of tiny values takes twenty times its size.

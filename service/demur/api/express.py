@@ -11,7 +11,7 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
-from demur.api.app import App
+from demur.api.app import CLIENT_CLOSED_REQUEST, App
 from demur.api.prediction import begin_answer
 from demur.api.protocol import Protocol
 
@@ -69,8 +69,8 @@ class ExpressProtocol(Protocol):
         return None
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if self._request and self._request.work:
-            self._request.work.cancel()
+        if self._request and self._request.work and self._request.work.cancel():
+            self._time(self._request, CLIENT_CLOSED_REQUEST)
         super().connection_lost(exc)
 
     def _may_go_express(self) -> bool:
@@ -117,5 +117,8 @@ class ExpressProtocol(Protocol):
             if not request.keep_alive:
                 self.transport.close()
             self.on_response_complete()
+        self._time(request, status)
+
+    def _time(self, request: _Request, status: int) -> None:
         seconds = time.perf_counter() - request.started
         self.app.service.metrics.time_request("/predict", status, seconds)

@@ -12,15 +12,16 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from demur.api.control import Control
-from demur.api.noticeboard import Noticeboard
+from demur.api.noticeboard import Noticeboard, Recent
 from demur.api.storage import Storage
 from demur.errors import DatabaseError
 from demur.selection.monitoring import AuditCount, AuditedError, audited_error, drift
-from demur.selection.scores import Flags, Floats
+from demur.selection.scores import Flags, Floats, Outcomes
 
 # Fewer decisions show a drift of 0.1 by chance alone.
 _DRIFT_DECISIONS = 200
 _COUNTING_SECONDS = 60
+_LONGEST_PAUSE_SECONDS = 300
 _DAY = timedelta(days=1)
 
 # A month of right answers would hide a day of wrong ones, so the last day is also counted alone.
@@ -55,7 +56,11 @@ class Quality(BaseModel):
 
 
 class Monitor:
-    def __init__(self, control: Control, storage: Storage, board: Noticeboard) -> None:
+    def __init__(
+        self, control: Control, storage: Storage, board: Noticeboard, *, takes_audits: bool
+    ) -> None:
+        # Without the decision log no audit is added here, and old ones only expire.
+        self._shortest_pause = 1 if takes_audits else _LONGEST_PAUSE_SECONDS
         self._control = control
         self._storage = storage
         self._board = board
@@ -66,14 +71,14 @@ class Monitor:
     def traffic(self) -> Traffic:
         recent, predictor = self._board.recent(), self._control.predictor
         tracker, calibration = predictor.active.tracker, predictor.bundle.calibration
-        scores = recent.score[recent.time >= self._control.model_since]
-        expected = np.where(calibration.unfamiliar, np.inf, calibration.u_score)
+        scores = _unfamiliar_last(recent)[recent.time >= self._control.model_since]
+        expected = _unfamiliar_last(calibration)
         return Traffic(
             decisions=len(recent.time),
             coverage=_mean(recent.answered),
             fixed_threshold_coverage=_mean(recent.fixed_answered),
             target_reachable=tracker is None or tracker.is_reachable,
-            expected_error=_mean(recent.score[recent.answered]),
+            expected_error=_mean(recent.u_score[recent.answered]),
             drift=drift(scores, expected) if len(scores) >= _DRIFT_DECISIONS else None,
         )
 
@@ -115,7 +120,8 @@ class Monitor:
             with suppress(DatabaseError):
                 await self._count()
             # However large the log, counting takes a small share of the database's time.
-            await asyncio.sleep(min(max(1, 50 * (time.monotonic() - started)), 300))
+            pause = max(self._shortest_pause, 50 * (time.monotonic() - started))
+            await asyncio.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
 
     async def _count(self) -> None:
         async def since(moment: datetime) -> list[AuditCount]:
@@ -125,6 +131,11 @@ class Monitor:
         now, oldest = datetime.now(UTC), self._storage.kept_since()
         self._counts, self._last_day = await since(oldest), await since(max(oldest, now - _DAY))
         self._counted_at = now
+
+
+def _unfamiliar_last(inputs: Recent | Outcomes) -> Floats:
+    """No threshold answers an unfamiliar input, so for drift it ranks past every U-Score."""
+    return np.where(inputs.unfamiliar, np.inf, inputs.u_score)
 
 
 def _mean(values: Flags | Floats) -> float | None:

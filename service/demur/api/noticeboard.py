@@ -1,5 +1,6 @@
 """What workers tell each other through shared memory: queues, recent decisions, the policy."""
 
+import math
 import time
 from dataclasses import dataclass
 from itertools import cycle
@@ -7,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from demur.selection.scores import Flags, Floats
+from demur.selection.scores import Flags, Floats, Scores
 
 WINDOW = 1000
 
 # A worker's row: its queue's length, then a ring of decisions, each with the fields of Recent.
-_FIELDS = 4
+_FIELDS = 5
 _ROW = 1 + WINDOW * _FIELDS
 
 
@@ -21,7 +22,8 @@ class Recent:
     """The last n decisions, for n up to WINDOW. Every array has shape (n,)."""
 
     time: Floats  # Monotonic.
-    score: Floats  # The U-Score, or infinity for an input that is unfamiliar or invalid.
+    u_score: Floats  # Infinity if invalid, as in Outcomes.
+    unfamiliar: Flags
     answered: Flags
     fixed_answered: Flags  # Under the threshold from calibration.
 
@@ -54,15 +56,16 @@ class Noticeboard:
     def queue_length(self) -> float:
         return float(self._rows[:, 0].sum())
 
-    def record(self, score: float, answered: bool, fixed_answered: bool) -> None:
+    def record(self, scores: Scores, answered: bool, fixed_answered: bool) -> None:
         own, place = self._own, next(self._places)
         own[place] = time.monotonic()
-        own[place + 1] = score
-        own[place + 2] = answered
-        own[place + 3] = fixed_answered
+        own[place + 1] = scores.u_score if scores.valid else math.inf
+        own[place + 2] = scores.unfamiliar
+        own[place + 3] = answered
+        own[place + 4] = fixed_answered
 
     def recent(self) -> Recent:
         every = self._rows[:, 1:].reshape(-1, _FIELDS)
         every = every[every[:, 0] > 0]
-        times, scores, answered, fixed = every[np.argsort(every[:, 0])[-WINDOW:]].T
-        return Recent(times, scores, answered > 0, fixed > 0)
+        times, u_score, *flags = every[np.argsort(every[:, 0])[-WINDOW:]].T
+        return Recent(times, u_score, *(flag > 0 for flag in flags))

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -55,18 +54,21 @@ class Service:
         has_replicas = bool(settings.name or settings.database)
         self.control = Control(source, predictor, self.storage, board, has_replicas=has_replicas)
         self.log = DecisionLog(settings, self.storage, metrics.dropped)
-        self.monitor = Monitor(self.control, self.storage, board)
-
-        schema = predictor.bundle.manifest.input
-        width = len(schema.columns) + len(schema.ignored) if schema.kind == "table" else 1
-        instances = min(settings.max_instances, settings.max_queue)
-        self.json_limits = JsonLimits(
-            settings.max_json_depth, instances, values=instances * width + _SPARE_JSON_VALUES
+        self.monitor = Monitor(
+            self.control, self.storage, board, takes_audits=settings.decision_log
         )
 
     @property
     def predictor(self) -> Predictor:
         return self.control.predictor
+
+    @property
+    def json_limits(self) -> JsonLimits:
+        settings, schema = self.settings, self.predictor.bundle.manifest.input
+        width = len(schema.columns) + len(schema.ignored) if schema.kind == "table" else 1
+        instances = min(settings.max_instances, settings.max_queue)
+        values = instances * width + _SPARE_JSON_VALUES
+        return JsonLimits(settings.max_json_depth, instances, values)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -167,8 +169,7 @@ class Service:
         )
         answered = not decision.abstained
         fixed_answered = not active.rule.reason_to_abstain(scores) if active.tracker else answered
-        score = scores.u_score if scores.valid and not scores.unfamiliar else math.inf
-        self.board.record(score, answered, fixed_answered)
+        self.board.record(scores, answered, fixed_answered)
         self.metrics.record(decision, fixed_answered)
         if self.settings.decision_log:
             self.log.add(decision, encoded.digest, active.policy.audit_rate)

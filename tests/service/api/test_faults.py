@@ -89,6 +89,7 @@ def test_the_work_of_a_client_that_left_is_dropped(gated, headers):
     assert first.result().status_code == ask(client, 21).status_code == 200
     assert model.ages == [20, 21]
     assert metric(client, "demur_predictions_total") == 2
+    assert metric(client, "demur_request_duration_seconds_count", status="499") == 1
 
 
 def test_only_the_input_that_breaks_inference_fails(gated):
