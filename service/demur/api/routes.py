@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import RedirectResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.types import Scope
 
 from demur.api import openapi
 from demur.api.access import check_admin, check_caller
 from demur.api.bodies import parse_object, validate
+from demur.api.console import routes as console
 from demur.api.exchange import Exchange
 from demur.api.prediction import answer_request
 from demur.api.schemas import ModelReply, PolicyHistory, PolicyUpdate, Results, Status
@@ -23,6 +23,7 @@ from demur.store.records import PolicyState
 _MAX_DOCUMENT_BYTES = 2**20
 
 router = APIRouter(responses=openapi.ERRORS)
+router.include_router(console.router)
 
 
 # The app sends requests for the bare path straight to `answer_request`. This route describes it,
@@ -96,11 +97,6 @@ async def get_metrics(request: Request) -> Response:
     """Metrics in Prometheus's text format."""
     service = await service_of(request)
     return Response(service.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-
-@router.get("/", include_in_schema=False)
-async def home() -> Response:
-    return RedirectResponse("docs")
 
 
 async def service_of(

@@ -15,7 +15,7 @@ def test_model_describes_what_to_send(table_server):
 
 
 def test_the_openapi_schema_is_whole(table_server):
-    assert table_server.get("/", follow_redirects=True).url.path == "/docs"
+    assert table_server.get("/docs").status_code == 200
     response = table_server.get("/openapi.json")
     schema = response.json()
     assert {"/predict", "/policy", "/model", "/healthz", "/readyz"} <= schema["paths"].keys()

@@ -1,0 +1,1 @@
+"""The page at `/`: static files, which call the same routes as any other client."""

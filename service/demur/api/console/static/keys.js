@@ -1,0 +1,60 @@
+// Ask for keys, and keep them for as long as the tab lives.
+
+import { byId, show } from "./elements.js";
+import { state, update, watch } from "./state.js";
+
+// Services under different prefixes of one host share the tab's storage.
+const SLOT = `demur-keys ${location.pathname}`;
+
+export function startKeys() {
+  for (const role of ["api", "admin"]) {
+    const [form, field] = [byId(`${role}-key-form`), byId(`${role}-key`)];
+    form.addEventListener("submit", (event) => {
+      event.preventDefault();
+      const key = field.value.trim();
+      field.value = "";
+      show(form.querySelector(".refusal"));
+      if (key) keep({ ...state.keys, [role]: key });
+    });
+  }
+  byId("forget-keys").addEventListener("click", () => {
+    keep({});
+    location.reload(); // Which also takes what the key opened off the screen.
+  });
+  watch(["keys"], ({ keys }) => (byId("forget-keys").hidden = !keys.api && !keys.admin));
+  watch(["locked"], showGate);
+  update({ keys: JSON.parse(storage()?.getItem(SLOT) ?? "{}") });
+}
+
+// Show the form for a role with the reason for a refusal, or hide it when there is none.
+export function askForKey(role, refusal) {
+  const form = byId(`${role}-key-form`);
+  form.hidden = !refusal;
+  show(form.querySelector(".refusal"), refusal && explain(role, refusal));
+}
+
+function explain(role, refusal) {
+  if (refusal.status === 403) return `Refused: ${refusal.message}.`;
+  if (state.keys[role]) return "The service did not accept that key.";
+  return role === "admin" ? "Exact figures and changes need the admin key." : "";
+}
+
+function showGate({ locked }) {
+  const opens = locked && byId("gate").hidden;
+  byId("gate").hidden = !locked;
+  askForKey("api", locked);
+  if (opens) byId("api-key").focus();
+}
+
+function keep(keys) {
+  storage()?.setItem(SLOT, JSON.stringify(keys));
+  update({ keys });
+}
+
+function storage() {
+  try {
+    return sessionStorage;
+  } catch {
+    return null; // The browser blocks site data, so a key lasts until the page is left.
+  }
+}

@@ -1,0 +1,48 @@
+// The latest live figures, and whether coverage is on target.
+
+import { byId, figure, show } from "./elements.js";
+import { count, percent, UNKNOWN } from "./numbers.js";
+import { watch } from "./state.js";
+
+const ENOUGH_DECISIONS = 30;
+// The page judges every few seconds, so two would raise an alarm by chance too often.
+const STANDARD_ERRORS = 3;
+
+export const targetOf = ({ policy, effective }) => policy.coverage ?? effective.expected_coverage;
+
+export function startLive() {
+  watch(["quality", "inForce"], (state) => {
+    show(byId("live-verdict"), judge(state));
+    show(byId("live-figures"), ...(state.quality ? figures(state) : []));
+  });
+}
+
+// No figure is in these words, so that a screen reader speaks only when the verdict changes.
+function judge({ quality, inForce, model }) {
+  if (!quality) return "Waiting for the service.";
+  const { decisions, coverage, target_reachable: reachable } = quality.traffic;
+  if (!decisions) return "No traffic yet. Coverage will appear with the first decision.";
+  if (!reachable) return "Out of reach: unfamiliar and always-reviewed inputs use up the abstentions.";
+  if (decisions < ENOUGH_DECISIONS) return "Too few decisions to compare with the target yet.";
+  const target = targetOf(inForce);
+  // The threshold comes from a sample too.
+  const variance = target * (1 - target) * (1 / decisions + 1 / model.calibration_size);
+  if (Math.abs(coverage - target) <= STANDARD_ERRORS * Math.sqrt(variance)) {
+    return "On target, within what chance explains.";
+  }
+  const side = coverage < target ? "Below" : "Above";
+  return `${side} target. After a change of policy, older decisions count until new ones replace them.`;
+}
+
+function figures({ quality: { traffic, audited }, inForce }) {
+  const { decisions, coverage, expected_error: error, drift } = traffic;
+  const sample = decisions === 1 ? "1 decision" : `${count(decisions)} decisions`;
+  const interval = `${percent(audited.lower)} to ${percent(audited.upper)}, from ${count(audited.labelled)} labelled`;
+  return [
+    figure("Coverage", percent(coverage), decisions ? `Of the last ${sample}` : "No decisions"),
+    figure("Target", percent(targetOf(inForce)), `Under policy ${inForce.version}`),
+    figure("Expected error", percent(error), "Mean U-Score of the answers"),
+    figure("Audited error", percent(audited.error), audited.labelled ? interval : "No labelled audits"),
+    figure("Drift", drift?.toFixed(2) ?? UNKNOWN, drift === null ? "Too few decisions" : "From calibration, 0 to 1"),
+  ];
+}

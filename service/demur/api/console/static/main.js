@@ -1,0 +1,23 @@
+import { startCurve } from "./curve.js";
+import { startDecision } from "./decision.js";
+import { startEffects } from "./effects.js";
+import { startHeader } from "./header.js";
+import { startImageInput } from "./image-input.js";
+import { startKeys } from "./keys.js";
+import { startLive } from "./live.js";
+import { startPolicyChange } from "./policy-change.js";
+import { startPolling } from "./polling.js";
+import { startRowForm } from "./row-form.js";
+import { startTimeline } from "./timeline.js";
+
+startKeys();
+startHeader();
+startImageInput();
+startRowForm();
+startDecision();
+startCurve();
+startEffects();
+startPolicyChange();
+startLive();
+startTimeline();
+startPolling();

@@ -1,0 +1,121 @@
+// Preview the wanted policy by a dry run, and apply it unless the policy has changed meanwhile.
+
+import { putPolicy, ServiceError } from "./api.js";
+import { byId, show } from "./elements.js";
+import { askForKey } from "./keys.js";
+import { readPolicy } from "./polling.js";
+import { rehearse } from "./proposal.js";
+import { state, update, watch } from "./state.js";
+import { describePolicy } from "./wording.js";
+
+const STALE = 409;
+
+let known = null; // The identity of the policy that the user has been told of.
+let refusal = null; // Of the tab's keys. No dry run is sent until there is another.
+let rehearsing = false;
+let applying = false;
+
+// An adaptive policy's threshold moves all the time, which is no change of policy.
+const identity = ({ version, policy, effective }) =>
+  JSON.stringify([version, policy, effective.model_version]);
+
+export function startPolicyChange() {
+  byId("apply-form").addEventListener("submit", (event) => {
+    event.preventDefault();
+    if (canApply()) apply();
+  });
+  byId("discard").addEventListener("click", () => update({ wanted: null }));
+  watch(["inForce"], noticeChange);
+  watch(["wanted"], ({ wanted }) => {
+    tell("");
+    if (!wanted) update({ preview: null });
+    refresh();
+  });
+  watch(["keys", "outage"], () => {
+    refusal = null;
+    refresh();
+  });
+}
+
+const isExact = () => Boolean(state.wanted) && state.preview?.wanted === state.wanted;
+const canApply = () => isExact() && !applying && !refusal;
+
+function noticeChange({ inForce, wanted }) {
+  const isNews = known !== null && known !== identity(inForce);
+  known = identity(inForce);
+  if (!isNews) return;
+  const next = wanted ? " Your preview now starts from it; check it before you apply." : "";
+  tell(`The policy was changed elsewhere, and is now version ${inForce.version}.${next}`);
+  update({ preview: null });
+  refresh();
+}
+
+// One dry run at a time, so that a drag sends its latest place and not each one that it passed.
+async function refresh() {
+  showControls();
+  if (rehearsing || refusal || !state.wanted || isExact()) return;
+  rehearsing = true;
+  const [{ wanted, inForce, keys }, base] = [state, known];
+  const isCurrent = () => wanted === state.wanted && base === known && keys === state.keys;
+  try {
+    const reply = await rehearse(wanted, inForce.policy);
+    if (isCurrent()) update({ preview: { ...reply, wanted, replaces: inForce.version } });
+  } catch (error) {
+    if (isCurrent()) fail("No preview", error);
+  } finally {
+    rehearsing = false;
+  }
+  if (isCurrent()) showControls();
+  else refresh();
+}
+
+async function apply() {
+  const { policy, replaces } = state.preview;
+  const note = byId("note").value.trim() || null;
+  applying = true;
+  showControls();
+  try {
+    const inForce = await putPolicy({ ...policy, expected_version: replaces, author: "console", note });
+    known = identity(inForce);
+    byId("note").value = "";
+    update({ wanted: null, preview: null, inForce });
+    tell(`Applied as version ${inForce.version}: ${describePolicy(inForce.policy)}.`, "good");
+  } catch (error) {
+    if (error.status === STALE) {
+      await readPolicy();
+      show(byId("policy-error"), "Not applied: somebody else changed the policy first.");
+    } else {
+      // Without a reply, or with a proxy's, the change may have been stored all the same.
+      fail(error.status === null || error.status >= 500 ? "Not confirmed" : "Not applied", error);
+    }
+  } finally {
+    applying = false;
+    showControls();
+  }
+}
+
+function fail(outcome, error) {
+  if (!(error instanceof ServiceError)) throw error;
+  if (error.needsKey) refusal = error;
+  else show(byId("policy-error"), `${outcome}: ${error.message}`);
+  if (error.needsKey || !isExact()) update({ preview: null });
+}
+
+function tell(news, tone = "") {
+  byId("policy-news").className = `notice ${tone}`;
+  show(byId("policy-news"), news);
+  show(byId("policy-error"));
+}
+
+function showControls() {
+  const { wanted, inForce } = state;
+  const focused = document.activeElement;
+  // The key's form stays while a new key is tried, so that a typing error does not lose the focus.
+  if (refusal || !wanted || isExact()) askForKey("admin", wanted && refusal);
+  byId("apply-form").hidden = !wanted || !byId("admin-key-form").hidden;
+  byId("effects").ariaBusy = wanted && !refusal && !isExact() ? "true" : null;
+  // Not `disabled`, which Tab would skip while a dry run is on its way.
+  byId("apply").ariaDisabled = canApply() ? null : "true";
+  show(byId("apply"), inForce?.effective.certified ? "Replace certified policy" : "Apply");
+  if (focused.closest("#apply-form, #admin-key-form")?.hidden) byId("curve").focus();
+}

@@ -1,0 +1,27 @@
+// Send one input, and publish the decision or show the refusal.
+
+import { ServiceError } from "./api.js";
+import { byId, show } from "./elements.js";
+import { update } from "./state.js";
+
+let latest = null;
+
+// Returns the service's error, if there is one.
+export async function runTrial(request) {
+  latest = request;
+  byId("result").ariaBusy = "true";
+  const outcome = await request.catch((error) => error);
+  if (latest !== request) return null; // Replies may come out of order.
+  byId("result").ariaBusy = null;
+  const error = outcome instanceof ServiceError ? outcome : null;
+  show(byId("trial-error"), error && !error.needsKey && `No decision: ${error.message}`);
+  update({ decision: error ? null : outcome });
+  reveal(byId(error ? "trial-error" : "verdict"));
+  return error;
+}
+
+// On a narrow screen the result lies below the input.
+function reveal(element) {
+  const { top, bottom } = element.getBoundingClientRect();
+  if (top < 0 || bottom > innerHeight) byId("result").scrollIntoView({ block: "nearest" });
+}
