@@ -34,7 +34,7 @@ class Evaluation(BaseModel):
     augrc: float
     ece: float
     u_score_ece: float
-    auarc_by_score: dict[str, float]
+    auarc_by_score: dict[str, float | None]  # Null for a score that the model lacks.
     operating_points: list[PolicyResult]
 
     @classmethod
@@ -48,7 +48,10 @@ class Evaluation(BaseModel):
             augrc=augrc(outcomes.u_score, wrong),
             ece=ece(outcomes.confidence, ~wrong),
             u_score_ece=ece(outcomes.u_score, wrong),
-            auarc_by_score={name: auarc(s, wrong) for name, s in outcomes.rankings.items()},
+            auarc_by_score={
+                name: None if score is None else auarc(score, wrong)
+                for name, score in outcomes.rankings.items()
+            },
             operating_points=[_try_coverage(c, bundle, outcomes) for c in _TARGET_COVERAGES],
         )
 

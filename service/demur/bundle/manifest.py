@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from demur.inputs import InputSchema
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # The newest. A bundle is written in the oldest that can hold it.
 
 MANIFEST = "manifest.json"
 CLASSIFIER = "classifier.onnx"

@@ -14,7 +14,6 @@ import numpy as np
 from demur.bundle.manifest import (
     CALIBRATION,
     CLASSIFIER,
-    FORMAT_VERSION,
     MANIFEST,
     REPORT,
     SEEN,
@@ -50,7 +49,7 @@ def write_bundle(bundle: Bundle, folder: Path, render_report: Callable[[Bundle],
     }
     checksums = {name: sha256(content) for name, content in files.items()}
     document = {
-        "format_version": FORMAT_VERSION,
+        "format_version": bundle.manifest.input.format_version,
         "model_version": None,
         **bundle.manifest.model_dump(mode="json"),
         "files": checksums,

@@ -9,7 +9,7 @@ from demur.runtime.devices import DeviceName
 
 _TABLES = "Tables"
 
-BundleArgument = Annotated[Path, Argument(help="A folder that `demur train` wrote.")]
+BundleArgument = Annotated[Path, Argument(help="A folder that `demur train` or `wrap` wrote.")]
 DataArgument = Annotated[
     Path, Argument(help="A folder of class folders, a path,label list, an .npz or a table.")
 ]

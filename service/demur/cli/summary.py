@@ -16,11 +16,10 @@ from demur.evaluation import Evaluation
 
 def print_evaluation(evaluation: Evaluation, cases: str) -> None:
     by_score = evaluation.auarc_by_score
+    dropout = by_score["mc_dropout"]
+    variance = "no MC dropout" if dropout is None else f"MC dropout {dropout:.2%}"
     print(f"On {evaluation.n:,} {cases}, accuracy is {evaluation.accuracy:.2%}.")
-    print(
-        f"AUARC: U-Score {evaluation.auarc:.2%}, softmax {by_score['softmax']:.2%}, "
-        f"MC dropout {by_score['mc_dropout']:.2%}."
-    )
+    print(f"AUARC: U-Score {evaluation.auarc:.2%}, softmax {by_score['softmax']:.2%}, {variance}.")
     headers = ("target coverage", "threshold", "answered", "error", "95% bound")
     table = Table(*(Column(header, justify="right") for header in headers), box=box.SIMPLE_HEAD)
     for point in evaluation.operating_points:

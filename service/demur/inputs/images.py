@@ -16,6 +16,8 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from demur.errors import InputError, SettingsError, TooLargeError
 from demur.inputs.encoded import Encoded
+from demur.inputs.framing import Framing
+from demur.inputs.later_fields import later_field
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 
@@ -55,19 +57,27 @@ class ImageSchema(BaseModel):
     size: PositiveInt
     channels: Literal[1, 3] = 3
     target: str | None = Field(default=None, description="The label column of an image list.")
+    framing: Framing | None = later_field(None, "A wrapped model's, in place of the centre square.")
+
+    @property
+    def format_version(self) -> int:
+        """The first bundle format that can hold this schema."""
+        return 2 if self.framing else 1
 
     def encode(self, source: object) -> Encoded:
         if isinstance(source, Mapping):
             raise InputError("this model takes an image, not features")
         image = _open(source)
         full_size = image.size
-        if image is not source:
+        if image is not source and not self.framing:
             # A JPEG decodes several times faster at a half, a quarter or an eighth of its size.
             image.draft(None, (2 * self.size, 2 * self.size))
         is_draft = image.size != full_size
         image = _load(image)
         if image.mode != (mode := "L" if self.channels == 1 else "RGB"):
             image = image.convert(mode)
+        if self.framing:
+            return Encoded(np.atleast_3d(np.asarray(self.framing.apply(image))))
         side = min(image.size)
         left, top = (image.width - side) / 2, (image.height - side) / 2
         square = image.resize(

@@ -14,6 +14,7 @@ from demur.errors import InputError, listing, suggestion
 from demur.inputs.cells import DecimalMark, as_category, as_number, name_key
 from demur.inputs.dates import DateOrder, as_days
 from demur.inputs.encoded import OUT_OF_RANGE, Encoded
+from demur.inputs.later_fields import later_field
 
 Row = Mapping[str, object]
 
@@ -79,6 +80,7 @@ class CategoryColumn(_Column):
 
     type: Literal["category"] = "category"
     categories: tuple[str, ...]
+    exact: bool = later_field(False, "Whether a respelling in case or leading zeros is unseen.")
 
     @property
     def code_count(self) -> int:
@@ -88,7 +90,9 @@ class CategoryColumn(_Column):
         """Return the tensor's entry and a warning code."""
         category = as_category(value)
         if category is None:
-            return MISSING_CODE, self._missing_warning
+            # To a wrapped model, a mark such as "?" can be a category like any other.
+            code = self._codes.get(value.strip()) if isinstance(value, str) else None
+            return (code, None) if code else (MISSING_CODE, self._missing_warning)
         code = self._codes.get(category) or self._loose_codes.get(_loosen(category))
         return (code, None) if code else (0, "unseen_category")
 
@@ -99,6 +103,8 @@ class CategoryColumn(_Column):
     @cached_property
     def _loose_codes(self) -> dict[str, int]:
         """Respellings in case or leading zeros, where only one category can be meant."""
+        if self.exact:
+            return {}
         meanings = Counter(map(_loosen, self.categories))
         return {_loosen(c): code for c, code in self._codes.items() if meanings[_loosen(c)] == 1}
 
@@ -111,7 +117,7 @@ Column = Annotated[NumberColumn | DateColumn | CategoryColumn, Field(discriminat
 
 
 class TableSchema(BaseModel):
-    """A row as float32 (columns,). Scaling and embedding happen inside `classifier.onnx`."""
+    """A row as floats (columns,). Scaling and embedding happen inside `classifier.onnx`."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -123,6 +129,13 @@ class TableSchema(BaseModel):
     decimal_mark: DecimalMark | None = Field(
         default=None, description="The training file's, for files that do not show their own."
     )
+    dtype: Literal["float32", "float64"] = later_field("float32", "The tensor's precision.")
+
+    @property
+    def format_version(self) -> int:
+        """The first bundle format that can hold this schema."""
+        is_exact = any(column.type == "category" and column.exact for column in self.columns)
+        return 2 if is_exact or self.dtype != "float32" else 1
 
     def encode(self, row: object) -> Encoded:
         if not isinstance(row, Mapping):
@@ -140,7 +153,7 @@ class TableSchema(BaseModel):
             entries.append(entry)
             if warning:
                 warnings.append(InputWarning(code=warning, field=column.name))
-        return Encoded(np.array(entries, np.float32), tuple(warnings))
+        return Encoded(np.array(entries, self.dtype), tuple(warnings))
 
     def synthetic(self, random: np.random.Generator) -> Encoded:
         """A row within the training ranges, to warm a model or compare devices with."""
@@ -150,7 +163,7 @@ class TableSchema(BaseModel):
             else random.uniform(c.minimum, c.maximum)
             for c in self.columns
         ]
-        return Encoded(np.array(entries, np.float32))
+        return Encoded(np.array(entries, self.dtype))
 
     @cached_property
     def names(self) -> tuple[str, ...]:

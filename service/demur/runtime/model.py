@@ -91,7 +91,9 @@ def check_agreement(model: Model, reference: Model, samples: Sequence[Encoded]) 
             found = _comparable(model.score([samples[pick] for pick in picks.tolist()]))
         except Exception as error:  # ONNX Runtime's errors share no base class.
             raise DeviceError(f"a batch of {size} fails on it ({error})") from error
-        gap = np.abs(found - expected[picks]).max()
+        # A wrapped model may have no variance, or no answer for a sample, on either device.
+        both_absent = np.isnan(found) & np.isnan(expected[picks])
+        gap = np.where(both_absent, 0, np.abs(found - expected[picks])).max()
         if not gap <= _DEVICE_TOLERANCE:
             raise DeviceError(f"its scores differ from the CPU's by {gap:.2g}")
 

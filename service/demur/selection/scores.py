@@ -41,7 +41,7 @@ class Outcomes:
     """Scores and true labels of n inputs. Every array has shape (n,).
 
     An input with an invalid score has U-Score infinity, so it ranks last and is never answered.
-    A label that the model does not know is -1.
+    A label that the model does not know is -1. A score that the model lacks is NaN.
     """
 
     label: Indices
@@ -72,11 +72,15 @@ class Outcomes:
         return np.not_equal(self.predicted, self.label)
 
     @property
-    def rankings(self) -> dict[str, Floats]:
+    def rankings(self) -> dict[str, Floats | None]:
         """Each score that could decide abstention, turned so that higher means less certain."""
         return {
             "u_score": self.u_score,
             "softmax": -self.confidence,
-            "mc_dropout": self.mc_variance,
-            "instance_weight": self.instance_weight,
+            "mc_dropout": _unless_absent(self.mc_variance),
+            "instance_weight": _unless_absent(self.instance_weight),
         }
+
+
+def _unless_absent(score: Floats) -> Floats | None:
+    return score if np.isfinite(score).any() else None

@@ -36,7 +36,7 @@ def test_a_truncated_or_absent_file_is_refused_by_name(copy, name):
 
 @pytest.mark.parametrize(
     ("edit", "message"),
-    [({"classes": ["repaid", "late", "defaulted"]}, "edited"), ({"format_version": 2}, "newer")],
+    [({"classes": ["repaid", "late", "defaulted"]}, "edited"), ({"format_version": 3}, "newer")],
 )
 def test_an_edited_or_newer_manifest_is_refused(copy, edit, message):
     manifest = copy / "manifest.json"

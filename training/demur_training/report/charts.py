@@ -36,6 +36,8 @@ def risk_coverage_chart(outcomes: Outcomes) -> str:
     answered = np.unique(np.ceil(np.linspace(0.05, 1, _POINTS) * len(outcomes))).astype(np.int64)
     coverage, highest = answered / len(outcomes), 0.0
     for order, (name, score) in enumerate(outcomes.rankings.items()):
+        if score is None:
+            continue
         colour, line, width = _STYLES[name]
         errors = cumulative_errors(score, outcomes.wrong)[answered - 1]
         low, high = _interval(errors, answered)

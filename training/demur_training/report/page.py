@@ -33,6 +33,7 @@ def render_report(
     rule = Rule(threshold_for(DEFAULT_COVERAGE, bundle.calibration))
     return environment.get_template("report.html.jinja").render(
         manifest=bundle.manifest,
+        wrapped=bundle.manifest.settings.get("wrapped"),
         data_name=scored.dataset.name,
         is_calibration=is_calibration,
         repeats=repeats if is_calibration and not group and repeats > MANY_REPEATS else 0,
