@@ -1,9 +1,13 @@
+import math
+
 import pytest
 from hypothesis import settings
 
 from demur import DeviceError, Predictor
+from demur.api.server import load_service
+from demur.api.settings import Settings
 from programs import Postgres
-from running import LOANS_BUNDLE, serve
+from running import LOANS_BUNDLE, serve, server_thread
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=200
@@ -69,3 +73,22 @@ def image_server(_servers):
 def table_server(_servers):
     _servers["table"].put("/policy", json={"coverage": 0.8}).raise_for_status()
     return _servers["table"]
+
+
+@pytest.fixture(scope="module")
+def strict_server(tmp_path_factory):
+    """The loans model with keys and low limits, and no variance, as if it had no dropout."""
+    settings = Settings(
+        bundle=LOANS_BUNDLE,
+        database=f"sqlite:///{tmp_path_factory.mktemp('state')}/demur.db",
+        api_key="caller",
+        admin_key="admin",
+        max_instances=5,
+        max_body_bytes=3000,
+    )
+    service = load_service(settings)
+    score = service.predictor.score
+    service.predictor.score = lambda batch: [s._replace(mc_variance=math.nan) for s in score(batch)]
+    with server_thread(service) as client:
+        client.service, client.headers["authorization"] = service, "Bearer admin"
+        yield client

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import ClassVar
 
 from pydantic import ValidationError
 
@@ -10,8 +9,8 @@ from pydantic import ValidationError
 class DemurError(Exception):
     """The base of Demur's errors. The message names the cause and is meant for the user."""
 
-    code: ClassVar[str] = "internal_error"
-    status: ClassVar[int] = 500
+    code = "internal_error"
+    status = 500
 
 
 class InputError(DemurError):
@@ -94,6 +93,11 @@ class DatabaseError(DemurError):
 
 class UnknownDecisionError(DemurError):
     code = "unknown_decision"
+    status = 404
+
+
+class UnknownModelError(DemurError):
+    code = "unknown_model"
     status = 404
 
 

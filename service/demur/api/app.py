@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
 from demur.api import review, routes
+from demur.api.open_inference import routes as open_inference
 from demur.api.openapi import SECURITY_SCHEMES
 from demur.api.prediction import answer_request
 from demur.api.service import Service
@@ -31,8 +32,8 @@ CLIENT_CLOSED_REQUEST = 499
 
 class App(FastAPI):
     def __init__(self, service: Service) -> None:
-        async def on_error(_: Request, error: Exception) -> Response:
-            return self._refusal(error)
+        async def on_error(request: Request, error: Exception) -> Response:
+            return self._refusal(error, as_text=open_inference.is_protocol_request(request.scope))
 
         super().__init__(
             title="Demur",
@@ -47,6 +48,7 @@ class App(FastAPI):
         self.service = service
         self.include_router(routes.router)
         self.include_router(review.router)
+        self.include_router(open_inference.router)
 
     def openapi(self) -> dict[str, Any]:
         schema = super().openapi()
@@ -87,12 +89,15 @@ class App(FastAPI):
             logger.error("A request failed", exc_info=error)
         return self._refusal(error)
 
-    def _refusal(self, error: Exception) -> Response:
+    def _refusal(self, error: Exception, *, as_text: bool = False) -> Response:
+        """The Open Inference Protocol wants its errors `as_text`, with no code."""
+
         def reply(
             status: int, code: str, message: str, headers: Mapping[str, str] | None = None
         ) -> Response:
             self.service.metrics.errors.labels(code).inc()
-            return JSONResponse({"error": {"code": code, "message": message}}, status, headers)
+            detail = message if as_text else {"code": code, "message": message}
+            return JSONResponse({"error": detail}, status, headers)
 
         match error:
             case DemurError():

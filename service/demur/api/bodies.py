@@ -116,7 +116,7 @@ def validate(
 def _from_instance(fields: object, shared: Options) -> Question:
     try:
         instance = validate(Instance, fields)
-        source = (instance.features or {}) if instance.image is None else _unbase64(instance.image)
+        source = (instance.features or {}) if instance.image is None else unbase64(instance.image)
     except InputError as error:
         return Question(error, _salvage_id(fields), details=False)
     id = shared.id if instance.id is None else instance.id
@@ -130,7 +130,7 @@ def _salvage_id(fields: object) -> str | None:
         return None
 
 
-def _unbase64(text: str) -> bytes:
+def unbase64(text: str) -> bytes:
     if prefix := _DATA_URL.match(text):
         text = text[prefix.end() :]
     plain = text.translate(_TO_PLAIN_BASE64)

@@ -1,6 +1,7 @@
 """One request's traffic with its client: read the body within limits, and notice if it leaves."""
 
 import asyncio
+import zlib
 from types import TracebackType
 from typing import Self
 
@@ -8,10 +9,12 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope
 
 from demur.api.admission import Admission
-from demur.errors import MediaTypeError, SlowBodyError, TooLargeError
+from demur.errors import InputError, MediaTypeError, SlowBodyError, TooLargeError
 
 # Most requests are over before the first look, and so never pay for a watching task.
 _SECONDS_BETWEEN_LOOKS = 0.05
+_INFLATION_STEP_BYTES = 2**18
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
 class Exchange:
@@ -42,6 +45,40 @@ class Exchange:
     async def read_body(self, max_bytes: int) -> bytes:
         if self.headers.get(b"content-encoding", b"identity") != b"identity":
             raise MediaTypeError("Content-Encoding is not read; send the body uncompressed")
+        return await self._read(max_bytes)
+
+    async def read_compressed_body(self, max_bytes: int) -> bytes:
+        """Also take gzip and deflate. The limits then hold for what the body inflates to."""
+        encoding = self.headers.get(b"content-encoding", b"identity").lower()
+        if encoding not in (b"identity", b"gzip", b"deflate"):
+            raise MediaTypeError("Content-Encoding must be gzip or deflate, or be left out")
+        body = await self._read(max_bytes)
+        if encoding == b"identity":
+            return body
+        try:
+            return await self._inflate(body, max_bytes)
+        except zlib.error as error:
+            raise InputError(f"the body is not one whole {encoding.decode()} stream") from error
+
+    async def _inflate(self, body: bytes, max_bytes: int) -> bytes:
+        stream, step = zlib.decompressobj(_GZIP_OR_ZLIB), _INFLATION_STEP_BYTES
+        pieces, size = [], 0
+        for start in range(0, len(body), step):
+            unread = body[start : start + step]
+            while piece := stream.decompress(unread, step):
+                if (size := size + len(piece)) > max_bytes:
+                    raise TooLargeError(f"the body inflates to more than {max_bytes:,} bytes")
+                self._hold(len(piece))
+                pieces.append(piece)
+                unread = stream.unconsumed_tail
+                await asyncio.sleep(0)  # Other requests go on meanwhile.
+            if stream.unused_data:
+                raise zlib.error("data follows the stream")
+        if not stream.eof:
+            raise zlib.error("the stream is cut short")
+        return b"".join(pieces)
+
+    async def _read(self, max_bytes: int) -> bytes:
         size = int(self.headers.get(b"content-length", 0))
         chunks: list[bytes] = []
         while size <= max_bytes:
@@ -51,10 +88,14 @@ class Exchange:
             if message["type"] == "http.disconnect":
                 raise ClientDisconnect
             chunks.append(chunk := message.get("body", b""))
-            self._admission.buffer(len(chunk))
-            size = self._buffered = self._buffered + len(chunk)
+            self._hold(len(chunk))
+            size = self._buffered
             self._has_body = not message.get("more_body")
         raise TooLargeError(f"the body is larger than {max_bytes:,} bytes")
+
+    def _hold(self, size: int) -> None:
+        self._admission.buffer(size)
+        self._buffered += size
 
     def _look_later(self) -> None:
         self._watch: asyncio.TimerHandle | asyncio.Task[None]

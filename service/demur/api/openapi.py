@@ -1,5 +1,6 @@
 """The parts of the OpenAPI schema that FastAPI cannot derive from the routes' signatures."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel
@@ -46,6 +47,27 @@ PREDICT = KEYED | {
 def with_body(schema: dict[str, Any]) -> dict[str, Any]:
     content = {"application/json": {"schema": schema}}
     return KEYED | {"requestBody": {"required": True, "content": content}}
+
+
+def inlined(model: type[BaseModel]) -> dict[str, Any]:
+    """The model's schema without `$defs`, which a reference from within OpenAPI would not find."""
+    schema = model.model_json_schema(ref_template="{model}")
+    definitions = schema.pop("$defs", {})
+
+    def resolve(node: Any) -> Any:
+        if isinstance(node, list):
+            return [resolve(each) for each in node]
+        if not isinstance(node, dict):
+            return node
+        own = {key: resolve(value) for key, value in node.items() if key != "$ref"}
+        return resolve(definitions[node["$ref"]]) | own if "$ref" in node else own
+
+    return dict(resolve(schema))
+
+
+def with_path(names: Iterable[str]) -> dict[str, Any]:
+    common = {"in": "path", "required": True, "schema": {"type": "string"}}
+    return {"parameters": [{"name": name, **common} for name in names]}
 
 
 def with_query(model: type[BaseModel]) -> dict[str, Any]:

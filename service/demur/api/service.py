@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from typing import cast
 
 from demur.api.admission import Admission
 from demur.api.bodies import JsonLimits, Question
@@ -18,7 +19,7 @@ from demur.api.noticeboard import Noticeboard
 from demur.api.settings import Settings
 from demur.api.storage import Storage
 from demur.decision import Decision
-from demur.errors import DemurError, InputError
+from demur.errors import DemurError, InputError, NotReadyError
 from demur.inputs import Encoded
 from demur.machine import usable_cpus
 from demur.predictor import Predictor
@@ -89,8 +90,21 @@ class Service:
     def takes_rows(self) -> bool:
         return self.control.predictor.bundle.manifest.input.kind == "table"
 
+    def check_alive(self) -> None:
+        if not self.batcher.alive:
+            raise NotReadyError("the batcher has stopped; restart the service")
+
     async def answer(self, questions: Sequence[Question]) -> Answers:
         """Return a decision or an error for each question, in order, all from one model."""
+        return await self._answer(questions, check=lambda _: None)
+
+    async def answer_all_or_none(self, questions: Sequence[Question]) -> list[Decision]:
+        """Raise the first error before deciding, so that the log holds nothing that nobody got."""
+        return cast(list[Decision], await self._answer(questions, check=_raise_first))
+
+    async def _answer(
+        self, questions: Sequence[Question], check: Callable[[Sequence[object]], None]
+    ) -> Answers:
         if self.control.is_behind:
             await asyncio.shield(self.control.refresh())
         self.admission.enter(len(questions))
@@ -101,7 +115,9 @@ class Service:
                 encoded = [_encode(predictor, question) for question in questions]
             else:
                 encoded = await self._decode(predictor, questions)
+            check(encoded)
             scores = await self._submit(predictor, encoded)
+            check(scores)
         finally:
             self.admission.leave(len(questions))
         return self._decide_all(predictor, questions, encoded, scores)
@@ -187,6 +203,12 @@ class Service:
 def _encode(predictor: Predictor, question: Question) -> Encoded | InputError:
     source = question.source
     return source if isinstance(source, InputError) else predictor.try_encode(source)
+
+
+def _raise_first(results: Sequence[object]) -> None:
+    for position, result in enumerate(results):
+        if isinstance(result, DemurError):
+            raise type(result)(f"element {position}: {result}") from result
 
 
 async def _persist(chore: Callable[[], Awaitable[None]]) -> None:
