@@ -1,23 +1,46 @@
 """Serve a classifier that answers when it is likely to be right and abstains otherwise."""
 
 import os
+from typing import TYPE_CHECKING
 
 # ONNX Runtime reads this on import, and sends telemetry without it.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-from demur.decision import Decision
+from demur.client.errors import BatchError, ServiceError
+from demur.decision import Decision, Failure
 from demur.errors import BundleError, DataError, DemurError, DeviceError, InputError, PolicyError
 from demur.predictor import Predictor
 from demur.selection.policy import Policy
 
+if TYPE_CHECKING:
+    from demur.client.clients import AsyncClient, Client
+else:
+
+    def __getattr__(name: str) -> object:
+        """The clients are imported when asked for, so that all else starts without httpx."""
+        if name not in ("AsyncClient", "Client"):
+            raise AttributeError(f"module 'demur' has no attribute {name!r}")
+        from demur.client import clients
+
+        return getattr(clients, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
 __all__ = [
+    "AsyncClient",
+    "BatchError",
     "BundleError",
+    "Client",
     "DataError",
     "Decision",
     "DemurError",
     "DeviceError",
+    "Failure",
     "InputError",
     "Policy",
     "PolicyError",
     "Predictor",
+    "ServiceError",
 ]

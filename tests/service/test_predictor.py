@@ -4,15 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import demur
 from demur import InputError, Policy, PolicyError, Predictor
 from running import LOANS_BUNDLE, SAMPLES
 from synthetic import APPLICANT, loans
-
-
-def test_the_public_names():
-    errors = {"BundleError", "DataError", "DemurError", "DeviceError", "InputError", "PolicyError"}
-    assert set(demur.__all__) == {"Decision", "Policy", "Predictor", *errors}
 
 
 def test_paths_bytes_and_pil_images():

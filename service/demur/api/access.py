@@ -1,6 +1,5 @@
 """Who may call what."""
 
-import ipaddress
 import secrets
 from urllib.parse import urlsplit
 
@@ -8,6 +7,7 @@ from pydantic import SecretStr
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
+from demur.api.loopback import is_loopback
 from demur.api.settings import Settings
 from demur.errors import ForbiddenError, UnauthorizedError
 
@@ -39,13 +39,6 @@ def check_reviewer(scope: Scope, settings: Settings) -> None:
         if settings.review_key:
             raise UnauthorizedError("send the review key as 'Authorization: Bearer KEY'") from None
         raise
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
 
 
 def _bears(headers: Headers, *keys: SecretStr | None) -> bool:

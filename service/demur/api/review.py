@@ -2,71 +2,25 @@
 
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, Any
 
 from fastapi import APIRouter, Request
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
 
 from demur.api import openapi
 from demur.api.access import check_caller, check_reviewer
 from demur.api.bodies import validate
 from demur.api.monitor import Quality
 from demur.api.routes import read_object, service_of
-from demur.api.schemas import NO_NUL
+from demur.api.schemas import Feedback, Feedbacks, Filters, Page, Stored
 from demur.api.service import Service
 from demur.decision_ids import earliest_id, is_id_of
 from demur.errors import DatabaseError, InputError, LogOffError, UnknownDecisionError, suggestion
-from demur.inputs.cells import as_category
-from demur.store.records import LoggedDecision
-
-_MAX_ITEMS = 1000
 
 router = APIRouter(responses=openapi.ERRORS)
 
-
-class Feedback(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    decision_id: str
-    label: Annotated[str, Field(max_length=1024, pattern=NO_NUL), BeforeValidator(as_category)]
-    new_class: StrictBool = Field(default=False, description="Take a label that the model lacks.")
+_FEEDBACK_SCHEMA = {"anyOf": [openapi.inlined(Feedback), openapi.inlined(Feedbacks)]}
 
 
-class Feedbacks(BaseModel):
-    """All are stored, or none."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    items: list[Feedback] = Field(max_length=_MAX_ITEMS)
-
-
-class Stored(BaseModel):
-    stored: int
-
-
-class Filters(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    abstained: bool | None = None
-    audited: bool | None = None
-    labelled: bool | None = None
-    after: str = Field(default="", pattern="^[0-9a-f]*$", description="The last page's `next`.")
-    limit: int = Field(default=100, ge=1, le=_MAX_ITEMS)
-
-
-class Page(BaseModel):
-    decisions: list[LoggedDecision] = Field(description="Oldest first.")
-    next: str | None = Field(description="`after` for the next page, or null on the last.")
-
-
-def _feedback_schema() -> dict[str, Any]:
-    one, several = Feedback.model_json_schema(), Feedbacks.model_json_schema()
-    del several["$defs"]
-    several["properties"]["items"]["items"] = one
-    return {"anyOf": [one, several]}
-
-
-@router.post("/feedback", openapi_extra=openapi.with_body(_feedback_schema()))
+@router.post("/feedback", openapi_extra=openapi.with_body(_FEEDBACK_SCHEMA))
 async def post_feedback(request: Request) -> Stored:
     """Give decisions their true labels. A later label corrects an earlier one."""
     service = await _reviewed_service(request)

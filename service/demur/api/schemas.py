@@ -2,15 +2,25 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    model_validator,
+)
 
 from demur.decision import Decision, ErrorDetail, Failure
 from demur.inputs import InputSchema
+from demur.inputs.cells import as_category
 from demur.selection.policy import Policy
 from demur.selection.thresholds import OperatingPoint
-from demur.store.records import PolicyChange
+from demur.store.records import LoggedDecision, PolicyChange
 
 NO_NUL = r"^[^\x00]*$"  # PostgreSQL cannot store one.
+MAX_ITEMS = 1000  # Of labels in one request, and of decisions in one page.
 
 Id = Annotated[str, Field(max_length=1024, coerce_numbers_to_str=True)]
 
@@ -83,6 +93,41 @@ class ModelReply(BaseModel):
     device: Literal["cpu", "cuda"]
     calibration_size: int
     risk_coverage: list[OperatingPoint] = Field(description="On the calibration data.")
+
+
+class Feedback(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    decision_id: str
+    label: Annotated[str, Field(max_length=1024, pattern=NO_NUL), BeforeValidator(as_category)]
+    new_class: StrictBool = Field(default=False, description="Take a label that the model lacks.")
+
+
+class Feedbacks(BaseModel):
+    """All are stored, or none."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    items: list[Feedback] = Field(max_length=MAX_ITEMS)
+
+
+class Stored(BaseModel):
+    stored: int
+
+
+class Filters(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    abstained: bool | None = None
+    audited: bool | None = None
+    labelled: bool | None = None
+    after: str = Field(default="", pattern="^[0-9a-f]*$", description="The last page's `next`.")
+    limit: int = Field(default=100, ge=1, le=MAX_ITEMS)
+
+
+class Page(BaseModel):
+    decisions: list[LoggedDecision] = Field(description="Oldest first.")
+    next: str | None = Field(description="`after` for the next page, or null on the last.")
 
 
 class Status(BaseModel):

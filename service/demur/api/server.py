@@ -7,10 +7,10 @@ from pathlib import Path
 
 import uvicorn
 
-from demur.api.access import is_loopback
 from demur.api.app import App
 from demur.api.express import ExpressProtocol
 from demur.api.gauges import Gauges
+from demur.api.loopback import is_loopback
 from demur.api.metrics import Metrics
 from demur.api.noticeboard import Noticeboard
 from demur.api.service import Service

@@ -1,15 +1,19 @@
 """`demur policy`."""
 
 import getpass
-import json
 import os
-from contextlib import suppress
-from typing import Annotated, Any
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from demur.cli.options import MaxErrorOption
-from demur.errors import SettingsError
+from demur.client.errors import ServiceError
+from demur.errors import SettingsError, UnauthorizedError
+
+if TYPE_CHECKING:
+    from demur.client.clients import Client
 
 _TARGETS = ("coverage", "max_error", "threshold")
 
@@ -40,45 +44,41 @@ def policy(
     if not changes and (note or author or dry_run):
         raise SettingsError("nothing to change; name a target, --audit-rate or --adaptive")
     address = url or f"http://127.0.0.1:{os.environ.get('DEMUR_PORT') or 8000}"
-    state = _call("GET", address)
-    if changes:
-        kept = state["policy"]
-        if changes.keys() & _TARGETS:
-            outdated = _TARGETS if coverage is not None else (*_TARGETS, "adaptive")
-            kept = {name: value for name, value in kept.items() if name not in outdated}
-        how = {"author": author or _login(), "note": note, "dry_run": dry_run}
-        state = _call("PUT", address, kept | changes | how | {"expected_version": state["version"]})
-    print(json.dumps(state, indent=2, ensure_ascii=False))
+    with _client(address) as client:
+        state = client.get_policy()
+        if changes:
+            kept = state.policy.model_dump()
+            if changes.keys() & _TARGETS:
+                outdated = _TARGETS if coverage is not None else (*_TARGETS, "adaptive")
+                kept = {name: value for name, value in kept.items() if name not in outdated}
+            state = client.set_policy(
+                kept | changes,
+                author=author or _login(),
+                note=note,
+                expected_version=state.version,
+                dry_run=dry_run,
+            )
+    print(state.model_dump_json(indent=2))
 
 
-def _call(method: str, address: str, body: dict[str, Any] | None = None) -> Any:
+@contextmanager
+def _client(address: str) -> Iterator["Client"]:
+    """Adds to an error what a user of the command can do about it."""
     # Imported here, so that the other commands start without them.
-    import httpx
-
-    from demur.api.access import is_loopback
     from demur.api.settings import Keys
+    from demur.client.clients import Client
+    from demur.client.endpoint import UNEXPECTED_REPLY, UNREACHABLE
 
     keys = Keys().with_key_file(create=False)
     key = keys.admin_key or keys.api_key
     try:
-        url = httpx.URL(f"{address.rstrip('/')}/policy")
-        response = httpx.request(
-            method,
-            url,
-            content=json.dumps(body) if body else None,
-            headers={b"Authorization": f"Bearer {key.get_secret_value()}".encode()} if key else {},
-            timeout=30,
-            trust_env=not is_loopback(url.host),  # A proxy cannot reach this machine's loopback.
-        )
-        reply = response.json()
-        if response.is_success and "policy" in reply:
-            return reply
-        hint = "; set DEMUR_ADMIN_KEY" if response.status_code == 401 else ""
-        raise SettingsError(f"the service refuses: {reply['error']['message']}{hint}")
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise SettingsError(f"cannot reach {address}: {error}; check --url") from error
-    except (ValueError, KeyError, TypeError) as error:
-        raise SettingsError(f"{address} does not reply as Demur does; check --url") from error
+        with Client(address, api_key=key.get_secret_value() if key else None, retries=2) as client:
+            yield client
+    except ServiceError as error:
+        if error.code in (UNREACHABLE, UNEXPECTED_REPLY, "not_found"):
+            raise SettingsError(f"{error}; check --url") from error
+        hint = "; set DEMUR_ADMIN_KEY" if error.code == UnauthorizedError.code else ""
+        raise SettingsError(f"the service refuses: {error}{hint}") from error
 
 
 def _login() -> str | None:

@@ -1,0 +1,5 @@
+"""Clients for a running service.
+
+Each call is written once, as a generator of the steps to take (`steps.py`). `Client` and
+`AsyncClient` differ only in how they take them.
+"""

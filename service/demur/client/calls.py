@@ -1,0 +1,84 @@
+"""The calls about the model, the policy and the decision log."""
+
+from collections.abc import Mapping
+
+from pydantic import ValidationError
+
+from demur.api.schemas import MAX_ITEMS, Feedbacks, ModelReply, Page, PolicyUpdate, Stored
+from demur.client.endpoint import Endpoint
+from demur.client.instances import plain_value
+from demur.client.steps import Steps
+from demur.errors import DemurError, InputError, PolicyError, describe
+from demur.selection.policy import Policy
+from demur.store.records import LoggedDecision, PolicyState
+
+
+def get_model(endpoint: Endpoint) -> Steps[ModelReply]:
+    return endpoint.ask("GET", "/model", ModelReply)
+
+
+def get_policy(endpoint: Endpoint) -> Steps[PolicyState]:
+    return endpoint.ask("GET", "/policy", PolicyState)
+
+
+def set_policy(
+    endpoint: Endpoint,
+    policy: Policy | Mapping[str, object],
+    author: str | None,
+    note: str | None,
+    expected_version: int | None,
+    dry_run: bool,
+) -> Steps[PolicyState]:
+    how = {"author": author, "note": note, "expected_version": expected_version, "dry_run": dry_run}
+    if misplaced := how.keys() & dict(policy):
+        raise PolicyError(f"{min(misplaced)} is an argument of set_policy, not part of the policy")
+    try:
+        body = PolicyUpdate.model_validate(dict(policy) | how).model_dump_json().encode()
+    except ValidationError as error:
+        raise PolicyError(describe(error)) from error
+    # A repeat would add to the history, and could undo a change that another has made meanwhile.
+    return endpoint.ask("PUT", "/policy", PolicyState, body=body, repeatable=dry_run)
+
+
+def send_feedback(endpoint: Endpoint, labels: Mapping[str, object], new_class: bool) -> Steps[int]:
+    items = [
+        {"decision_id": decision_id, "label": plain_value(label), "new_class": new_class}
+        for decision_id, label in labels.items()
+    ]
+    stored = 0
+    for start in range(0, len(items), MAX_ITEMS):
+        try:
+            body = _feedback_json(items[start : start + MAX_ITEMS])
+            stored += (yield from endpoint.ask("POST", "/feedback", Stored, body=body)).stored
+        except DemurError as error:
+            if start:
+                error.args = (f"the first {start:,} labels are stored; of the rest, {error}",)
+            raise
+    return stored
+
+
+def get_decisions(
+    endpoint: Endpoint,
+    abstained: bool | None,
+    audited: bool | None,
+    labelled: bool | None,
+    after: str | None,
+    limit: int,
+) -> Steps[list[LoggedDecision]]:
+    filters = {"abstained": abstained, "audited": audited, "labelled": labelled}
+    found: list[LoggedDecision] = []
+    while len(found) < limit:
+        wanted = filters | {"after": after, "limit": min(MAX_ITEMS, limit - len(found))}
+        query = {name: value for name, value in wanted.items() if value is not None}
+        page = yield from endpoint.ask("GET", "/decisions", Page, query=query)
+        found += page.decisions
+        if (after := page.next) is None:
+            break
+    return found
+
+
+def _feedback_json(items: list[dict[str, object]]) -> bytes:
+    try:
+        return Feedbacks.model_validate({"items": items}).model_dump_json().encode()
+    except ValidationError as error:
+        raise InputError(describe(error)) from error

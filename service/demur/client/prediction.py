@@ -1,0 +1,134 @@
+"""`predict`: any number of inputs, in requests that the service takes."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from demur.api.schemas import Results
+from demur.client.endpoint import Endpoint
+from demur.client.errors import BatchError, ServiceError
+from demur.client.instances import instance_json
+from demur.client.steps import Steps
+from demur.decision import Decision, Failure
+from demur.errors import InputError, TooLargeError
+from demur.inputs import Input
+
+# Well within the service's default limits, so that a request is soon answered and cheap to repeat.
+_MAX_ROWS = 256
+_MAX_IMAGES = 32
+_MAX_BYTES = 8 * 2**20
+
+
+class _Instance(NamedTuple):
+    position: int
+    id: str | None
+    json: bytes
+
+
+def predict(
+    endpoint: Endpoint, inputs: Iterable[Input], ids: Iterable[object] | None, details: bool
+) -> Steps[list[Decision]]:
+    """The caller's iterables are read here and now, since the steps may run on another thread."""
+    one_array = isinstance(inputs, np.ndarray) and inputs.ndim == 3 and inputs.shape[2] <= 4
+    if one_array or isinstance(inputs, str | bytes | os.PathLike | Mapping | Image.Image):
+        raise InputError("predict takes a list of inputs; put a single one in a list")
+    if hasattr(inputs, "columns"):
+        raise InputError("predict takes a list of inputs; for a data frame, a dictionary per row")
+    sources = list(inputs)
+    if isinstance(ids, str):
+        raise InputError("ids takes a list, with one id for each input")
+    names = [None] * len(sources) if ids is None else [i if i is None else str(i) for i in ids]
+    if len(names) != len(sources):
+        raise InputError(f"there are {len(sources):,} inputs but {len(names):,} ids")
+    return _Prediction(endpoint, sources, names, details).steps()
+
+
+class _Prediction:
+    def __init__(
+        self, endpoint: Endpoint, sources: Sequence[Input], ids: Sequence[str | None], details: bool
+    ) -> None:
+        self._endpoint = endpoint
+        self._details = details
+        self._unread = self._instances(sources, ids)
+        self._unsent: deque[_Instance] = deque()
+        self._results: dict[int, Decision | Failure] = {}
+        self._usual_count = (
+            _MAX_ROWS if sources and isinstance(sources[0], Mapping) else _MAX_IMAGES
+        )
+        self._count = self._usual_count
+
+    def steps(self) -> Steps[list[Decision]]:
+        try:
+            while chunk := self._next_chunk():
+                yield from self._send(chunk)
+        except ServiceError as error:
+            error.results = self._results_so_far()
+            raise
+        results = self._results_so_far()
+        decisions = [each for each in results if isinstance(each, Decision)]
+        if len(decisions) < len(results):
+            raise _batch_error(results)
+        return decisions
+
+    def _instances(
+        self, sources: Sequence[Input], ids: Sequence[str | None]
+    ) -> Iterator[_Instance]:
+        for position, (source, id) in enumerate(zip(sources, ids, strict=True)):
+            try:
+                yield _Instance(position, id, instance_json(source, id))
+            except InputError as error:
+                self._results[position] = Failure.of(error, id)
+
+    def _next_chunk(self) -> list[_Instance]:
+        chunk: list[_Instance] = []
+        size = 0
+        while len(chunk) < self._count:
+            instance = self._unsent.popleft() if self._unsent else next(self._unread, None)
+            if instance is None:
+                break
+            if (size := size + len(instance.json)) > _MAX_BYTES and chunk:
+                self._unsent.appendleft(instance)
+                break
+            chunk.append(instance)
+        return chunk
+
+    def _send(self, chunk: list[_Instance]) -> Steps[None]:
+        """The service, or a proxy before it, may have lower limits. Its 413s are how they show."""
+        instances = b",".join(each.json for each in chunk)
+        body = b'{"instances":[%b]%b}' % (instances, b',"details":true' if self._details else b"")
+        try:
+            reply = yield from self._endpoint.ask("POST", "/predict", Results, body=body)
+        except InputError as error:
+            if len(chunk) > 1:
+                self._count = len(chunk) // 2
+                self._unsent.extendleft(reversed(chunk))
+                return
+            cause = TooLargeError(str(error)) if error.status == TooLargeError.status else error
+            self._results[chunk[0].position] = Failure.of(cause, chunk[0].id)
+            self._count = self._usual_count  # The fault was this input's, and not the count's.
+        else:
+            self._results.update(zip((each.position for each in chunk), reply.results, strict=True))
+
+    def _results_so_far(self) -> list[Decision | Failure]:
+        """Up to the first input that has none, so that a caller can go on from there."""
+        results: list[Decision | Failure] = []
+        while len(results) in self._results:
+            results.append(self._results[len(results)])
+        return results
+
+
+def _batch_error(results: list[Decision | Failure]) -> BatchError:
+    failed = [
+        (place, each.error) for place, each in enumerate(results) if isinstance(each, Failure)
+    ]
+    position, first = failed[0]
+    error = BatchError(
+        f"inputs[{position}]: {first.message} ({len(failed):,} of {len(results):,} inputs failed; "
+        "this error's `results` holds every result)"
+    )
+    error.code, error.results = first.code, results
+    return error
