@@ -2,12 +2,12 @@
 
 import csv
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from demur.decision import Decision, Failure
 from demur.errors import SettingsError
-from demur.inputs.cells import is_number
+from demur.inputs.cells import is_number, name_key
 
 _COLUMNS = (
     *("id", "prediction", "abstained", "reason", "u_score", "mc_variance", "confidence"),
@@ -16,12 +16,24 @@ _COLUMNS = (
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def write_csv(path: Path, results: Iterable[Decision | Failure]) -> None:
-    """The file appears whole or not at all."""
+def check_out(path: Path) -> None:
     if path.suffix.lower() != ".csv":
         raise SettingsError("--out takes a .csv file; for JSON lines, redirect the output")
     if path.exists():
         raise SettingsError(f"{path} already exists and is never overwritten; choose a new --out")
+
+
+def write_csv(
+    path: Path,
+    results: Iterable[tuple[Decision | Failure, Mapping[str, str | None]]],
+    kept_columns: Sequence[str],
+) -> None:
+    """Each result comes with the user's own cells to keep. The file appears whole or not at all.
+
+    A kept column goes last, unless it is named id: a join on that name must not meet row numbers.
+    """
+    added = [name for name in dict.fromkeys(kept_columns) if name_key(name) not in _COLUMNS]
+    columns = (*_COLUMNS, *added)
     partial = path.with_name(f".{uuid.uuid4().hex[:8]}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -30,10 +42,15 @@ def write_csv(path: Path, results: Iterable[Decision | Failure]) -> None:
         raise SettingsError(f"cannot write {path}: {error.strerror}") from error
     try:
         with file:
-            writer = csv.DictWriter(file, _COLUMNS, extrasaction="ignore")
-            writer.writeheader()
-            for result in results:
-                writer.writerow({name: _cell(value) for name, value in _fields(result).items()})
+            writer = csv.writer(file)
+            writer.writerow(map(_cell, columns))
+            for result, kept in results:
+                fields = _fields(result)
+                for name, value in kept.items():
+                    if name in added or name_key(name) == "id":
+                        fields[name if name in added else "id"] = value
+                writer.writerow(_cell(fields.get(name)) for name in columns)
+        check_out(path)  # Another run may have finished meanwhile.
         partial.rename(path)
     finally:
         partial.unlink(missing_ok=True)

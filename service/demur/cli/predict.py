@@ -1,19 +1,28 @@
 """`demur predict`."""
 
-from collections.abc import Iterator
+import logging
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from demur.cli.decision_files import write_csv
+from demur.cli.decision_files import check_out, write_csv
+from demur.cli.id_columns import read_with_ids
 from demur.cli.options import BundleArgument, CoverageOption, DeviceOption, MaxErrorOption
-from demur.datasets import read_for_model
+from demur.datasets import Dataset
+from demur.datasets.dataset import OnDemand
 from demur.decision import Decision, Failure
 from demur.errors import DataError, InputError
+from demur.inputs import Input
 from demur.predictor import Predictor
 from demur.scoring import score_each
 from demur.selection.policy import policy_from_flags
+
+logger = logging.getLogger(__name__)
 
 
 def predict(
@@ -24,31 +33,58 @@ def predict(
     out: Annotated[
         Path | None, Option(help="Write a new CSV file here, in place of printing.")
     ] = None,
+    id_column: Annotated[
+        str | None,
+        Option(help="Take `id` from this column. Unasked, --out keeps one that is named like id."),
+    ] = None,
     device: DeviceOption = "auto",
 ) -> None:
     """Print one decision per input, as a line of JSON, in input order."""
+    if out:
+        check_out(out)
     predictor = Predictor(bundle, policy=policy_from_flags(coverage, max_error), device=device)
     schema = predictor.bundle.manifest.input
-    datasets = [read_for_model(path, schema, labelled=False) for path in inputs]
-    failures = []
+    datasets = [read_with_ids(path, schema, id_column, find=bool(out)) for path in inputs]
+    whole, failures, outcomes = _joined(datasets), [], Counter[bool]()
 
     def results() -> Iterator[Decision | Failure]:
-        for dataset in datasets:
-            scored = score_each(predictor, dataset, range(len(dataset)), find_twins=False)
-            for row, result in enumerate(scored):
-                if isinstance(result, InputError):
-                    failures.append(f"{dataset.locate(row)}: {result}")
-                    yield Failure.of(result, dataset.ids[row])
-                else:
-                    yield predictor.decide(result.scores, predictor.active, id=dataset.ids[row])
+        scored = score_each(predictor, whole, range(len(whole)), find_twins=False)
+        for (dataset, row), result in zip(_rows(datasets), scored, strict=True):
+            id = dataset.groups[row] if id_column else dataset.ids[row]
+            if isinstance(result, InputError):
+                failures.append(f"{dataset.locate(row)}: {result}")
+                yield Failure.of(result, id)
+            else:
+                decision = predictor.decide(result.scores, predictor.active, id=id)
+                outcomes[decision.abstained] += 1
+                yield decision
 
     if out:
-        write_csv(out, results())
+        kept = ({d.group: d.groups[row]} if d.group else {} for d, row in _rows(datasets))
+        columns = [dataset.group for dataset in datasets if dataset.group]
+        write_csv(out, zip(results(), kept, strict=True), columns)
+        counts = f"{outcomes[False]:,} answered, {outcomes[True]:,} abstained"
+        logger.info("Wrote %s: %s", out, counts)
     else:
         for result in results():
             print(result.model_dump_json())
     if failures:
-        total = sum(map(len, datasets))
         raise DataError(
-            f"{len(failures):,} of {total:,} inputs cannot be read; first, {failures[0]}"
+            f"{len(failures):,} of {len(whole):,} inputs cannot be read; first, {failures[0]}"
         )
+
+
+def _rows(datasets: Sequence[Dataset]) -> Iterator[tuple[Dataset, int]]:
+    return ((dataset, row) for dataset in datasets for row in range(len(dataset)))
+
+
+def _joined(datasets: Sequence[Dataset]) -> Dataset:
+    """As one, so that many files named singly share batches and one progress bar."""
+    starts = [0, *accumulate(map(len, datasets))]
+
+    def input_at(place: int) -> Input:
+        which = bisect_right(starts, place) - 1
+        return datasets[which].inputs[place - starts[which]]
+
+    ids = [id for dataset in datasets for id in dataset.ids]
+    return Dataset(datasets[0].path, ids, OnDemand(len(ids), input_at), [None] * len(ids))
