@@ -35,7 +35,8 @@ function want(points) {
 
 function draw({ model, inForce, wanted, preview }) {
   if (!model) return;
-  const coverage = wanted?.coverage ?? inForce.policy.coverage ?? inForce.effective.expected_coverage;
+  const coverage =
+    wanted?.coverage ?? inForce.policy.coverage ?? inForce.effective.expected_coverage;
   host.ariaValueNow = Math.round(100 * coverage);
   host.ariaValueText = `${percent(coverage, 0)} coverage, ${wanted ? "previewed" : "in force"}`;
   if (!host.clientWidth) return;
@@ -43,8 +44,15 @@ function draw({ model, inForce, wanted, preview }) {
   const points = model.risk_coverage.filter((point) => point.error !== null);
   const errors = points.map((point) => [point.coverage, point.error]);
   const bounds = points.map((point) => [point.coverage, point.error_bound]);
-  const risk = { ...roundRange(0, ceiling(points)), title: "Error: share of answers that are wrong" };
-  const plot = drawAxes(host, { ...COVERAGE, label: exactPercent }, { ...risk, label: exactPercent });
+  const risk = {
+    ...roundRange(0, ceiling(points)),
+    title: "Error: share of answers that are wrong",
+  };
+  const plot = drawAxes(
+    host,
+    { ...COVERAGE, label: exactPercent },
+    { ...risk, label: exactPercent },
+  );
   plot.area("band", [...errors, ...[...bounds].reverse()]);
   plot.line("bound", bounds);
   plot.line("error", errors);
@@ -81,7 +89,9 @@ function explain({ model, inForce: { policy } }) {
     byId("curve-note"),
     "Drag along the curve, or use the arrow keys. ",
     `Measured on ${count(model.calibration_size)} calibration cases, with a ${usual} bound. `,
-    policy.always_review && "The curve leaves out the labels that are always reviewed; the marks and the table count them. ",
-    confidenceOf(policy) !== usual && `The table's bound is at the policy's ${confidenceOf(policy)}.`,
+    policy.always_review &&
+      "The curve is for a policy that reviews no label; the marks and the table are for yours. ",
+    confidenceOf(policy) !== usual &&
+      `The table's bound is at the policy's ${confidenceOf(policy)}.`,
   );
 }

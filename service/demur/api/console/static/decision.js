@@ -12,10 +12,7 @@ export function startDecision() {
   byId("scale-ticks").replaceChildren(...ticks);
   watch(["decision"], showDecision);
   watch(["decision", "inForce"], showAge);
-  watch(["preview"], ({ preview }) => {
-    byId("scale-preview").hidden = !preview;
-    if (preview) place(byId("scale-preview"), preview.effective.threshold);
-  });
+  watch(["preview"], showPreview);
   watch(["model"], ({ model, decision }) => {
     show(byId("trial-error"));
     if (decision?.model_version !== model.model_version) update({ decision: null });
@@ -24,7 +21,7 @@ export function startDecision() {
 
 // By the square root, since most scores and thresholds lie near zero.
 function place(element, value) {
-  element.style.setProperty("--at", `${100 * Math.sqrt(clamp(value, 0, 1))}%`);
+  element.style.setProperty("--at", `${100 * Math.sqrt(clamp(value, 0, 1))}cqw`);
   return element;
 }
 
@@ -53,6 +50,13 @@ function showScale({ u_score: uScore, threshold }) {
   show(byId("scale-threshold"), `Threshold ${limit}`);
 }
 
+function showPreview({ preview }) {
+  const threshold = preview?.effective.threshold ?? null;
+  for (const id of ["scale-preview", "scale-previewed"])
+    place(byId(id), threshold).hidden = !preview;
+  show(byId("scale-previewed"), `Preview ${score(threshold)}`);
+}
+
 function showScores({ u_score: uScore, mc_variance: variance }) {
   // With a finite U-Score, a null variance can only mean that there is no dropout.
   const absent = uScore === null ? "Not available" : "This model has no dropout";
@@ -77,5 +81,8 @@ function candidateItem({ label, probability }) {
 function showAge({ decision, inForce }) {
   const version = decision?.policy_version;
   const isOld = version < inForce.version;
-  show(byId("decision-age"), isOld && `Decided under policy ${version}, which is no longer in force.`);
+  show(
+    byId("decision-age"),
+    isOld && `Decided under policy ${version}, which is no longer in force.`,
+  );
 }

@@ -51,7 +51,9 @@ function showConsequences({ inForce, preview, decision }) {
       describeMiss(preview),
       decision ? describeFate(decision, preview) : "",
     ),
-    ...losses(inForce.policy, preview.policy).map((loss) => html("p", { class: "notice warn" }, loss)),
+    ...losses(inForce.policy, preview.policy).map((loss) =>
+      html("p", { class: "notice warn" }, loss),
+    ),
   );
 }
 
@@ -60,7 +62,9 @@ function describeMiss({ wanted, effective: { expected_coverage: reached, certifi
   if (reached < wanted.coverage) {
     return `It reaches only ${percent(reached)}: the rest is unfamiliar or always reviewed. `;
   }
-  const cause = certified ? "the most that meets this limit" : "as tied scores are answered together";
+  const cause = certified
+    ? "the most that meets this limit"
+    : "as tied scores are answered together";
   return `It reaches ${percent(reached)}, ${cause}. `;
 }
 

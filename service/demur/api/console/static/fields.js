@@ -1,37 +1,39 @@
-// One form field for each type of column. `valueAt(share)` is a value that far along its range.
+// One form field for each type of column, with a hint and an example of a value.
 
 import { html } from "./elements.js";
 
 const MS_A_DAY = 86_400_000;
-const UNSEEN = "(not seen in training)";
+const UNSEEN = "(a new value)";
+const SKEWED_RATIO = 20;
 
 export const FIELDS = { number: numberField, date: dateField, category: categoryField };
 
 function numberField({ minimum, maximum }) {
   // A text field, so that the service judges the value. A phone's number pad has no minus sign.
-  const control = html("input", { inputmode: minimum < 0 ? "text" : "decimal", autocomplete: "off" });
-  const isWhole = Number.isInteger(minimum) && Number.isInteger(maximum);
+  const inputmode = minimum < 0 ? "text" : "decimal";
+  const control = html("input", { inputmode, autocomplete: "off" });
   const tidy = (value) => (Number.isInteger(value) ? value : Number(value.toPrecision(6)));
-  const valueAt = (share) => {
-    const value = minimum + share * (maximum - minimum);
-    return isWhole ? Math.round(value) : tidy(value);
-  };
-  return { control, hint: `${tidy(minimum)} to ${tidy(maximum)}`, valueAt, middle: 0.5 };
+  const isWhole = Number.isInteger(minimum) && Number.isInteger(maximum);
+  const example = (isWhole ? Math.round : tidy)(middleOf(minimum, maximum));
+  return { control, hint: `${tidy(minimum)} to ${tidy(maximum)}`, example };
+}
+
+// Amounts and counts crowd the low end of their range, whose plain middle would be an outlier.
+function middleOf(minimum, maximum) {
+  if (maximum < SKEWED_RATIO * Math.max(minimum, 1)) return (minimum + maximum) / 2;
+  return Math.sinh((Math.asinh(minimum) + Math.asinh(maximum)) / 2);
 }
 
 function dateField({ minimum, maximum }) {
-  const valueAt = (share) => {
-    const days = minimum + share * (maximum - minimum);
-    return new Date(days * MS_A_DAY).toISOString().slice(0, 10);
-  };
-  const control = html("input", { type: "date" });
-  return { control, hint: `${valueAt(0)} to ${valueAt(1)}`, valueAt, middle: 0.5 };
+  const [first, last] = [minimum, maximum].map((days) =>
+    new Date(days * MS_A_DAY).toISOString().slice(0, 10),
+  );
+  return { control: html("input", { type: "date" }), hint: `${first} to ${last}`, example: last };
 }
 
 function categoryField({ categories }) {
   const control = html("select", {}, html("option", { value: "" }, "(missing)"));
   for (const value of [...categories, UNSEEN]) control.append(html("option", { value }, value));
-  const valueAt = (share) => categories[Math.floor(share * categories.length)] ?? "";
   const hint = `${categories.length} ${categories.length === 1 ? "category" : "categories"}`;
-  return { control, hint, valueAt, middle: 0 }; // The schema lists the commonest first.
+  return { control, hint, example: categories[0] ?? "" }; // Training lists the commonest first.
 }

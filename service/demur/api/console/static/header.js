@@ -16,7 +16,10 @@ function showModel({ model }) {
   }
   document.title = `${name} · Demur`;
   show(byId("model-name"), name);
-  show(byId("model-facts"), `${version} · ${count(classes.length)} classes · ${device.toUpperCase()}`);
+  show(
+    byId("model-facts"),
+    `${version} · ${count(classes.length)} classes · ${device.toUpperCase()}`,
+  );
 }
 
 function showConnection({ model, outage, locked, keys }) {

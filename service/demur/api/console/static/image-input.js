@@ -44,12 +44,13 @@ function tryImage(file) {
 }
 
 async function reset({ model }) {
-  const { kind, size, channels } = model.input;
+  const { kind, size, channels, framing } = model.input;
   byId("image-input").hidden = kind !== "image";
   byId("samples").hidden = picture.hidden = true;
   if (kind !== "image") return;
   const colour = channels === 1 ? "grey" : "colour";
-  show(byId("image-hint"), `The model sees it at ${size} × ${size} pixels, in ${colour}.`);
+  const [height, width] = framing?.crop ?? [size, size];
+  show(byId("image-hint"), `The model sees it at ${width} × ${height} pixels, in ${colour}.`);
 
   const samples = await getSamples().catch(() => null);
   if (model !== state.model || String(samples?.classes) !== String(model.classes)) return;

@@ -22,7 +22,8 @@ function judge({ quality, inForce, model }) {
   if (!quality) return "Waiting for the service.";
   const { decisions, coverage, target_reachable: reachable } = quality.traffic;
   if (!decisions) return "No traffic yet. Coverage will appear with the first decision.";
-  if (!reachable) return "Out of reach: unfamiliar and always-reviewed inputs use up the abstentions.";
+  if (!reachable)
+    return "Out of reach: unfamiliar and always-reviewed inputs use up the abstentions.";
   if (decisions < ENOUGH_DECISIONS) return "Too few decisions to compare with the target yet.";
   const target = targetOf(inForce);
   // The threshold comes from a sample too.
@@ -36,13 +37,21 @@ function judge({ quality, inForce, model }) {
 
 function figures({ quality: { traffic, audited }, inForce }) {
   const { decisions, coverage, expected_error: error, drift } = traffic;
-  const sample = decisions === 1 ? "1 decision" : `${count(decisions)} decisions`;
+  const sample = decisions === 1 ? "decision" : `${count(decisions)} decisions`;
   const interval = `${percent(audited.lower)} to ${percent(audited.upper)}, from ${count(audited.labelled)} labelled`;
   return [
     figure("Coverage", percent(coverage), decisions ? `Of the last ${sample}` : "No decisions"),
     figure("Target", percent(targetOf(inForce)), `Under policy ${inForce.version}`),
     figure("Expected error", percent(error), "Mean U-Score of the answers"),
-    figure("Audited error", percent(audited.error), audited.labelled ? interval : "No labelled audits"),
-    figure("Drift", drift?.toFixed(2) ?? UNKNOWN, drift === null ? "Too few decisions" : "From calibration, 0 to 1"),
+    figure(
+      "Audited error",
+      percent(audited.error),
+      audited.labelled ? interval : "No labelled audits",
+    ),
+    figure(
+      "Drift",
+      drift?.toFixed(2) ?? UNKNOWN,
+      drift === null ? "Too few decisions" : "From calibration, 0 to 1",
+    ),
   ];
 }

@@ -20,7 +20,8 @@ export function score(value, digits = 3) {
 // With enough digits that a score just above its threshold does not read as equal to it.
 export function scoresApart(first, second) {
   let digits = 3;
-  while (first !== second && digits < 17 && score(first, digits) === score(second, digits)) digits++;
+  while (first !== second && digits < 17 && score(first, digits) === score(second, digits))
+    digits++;
   return [score(first, digits), score(second, digits)];
 }
 

@@ -28,10 +28,11 @@ export function startPolicyChange() {
   watch(["inForce"], noticeChange);
   watch(["wanted"], ({ wanted }) => {
     tell("");
-    if (!wanted) update({ preview: null });
+    if (!wanted) showPreview(null);
     refresh();
   });
-  watch(["keys", "outage"], () => {
+  watch(["keys", "outage"], ({ outage }) => {
+    if (outage) return;
     refusal = null;
     refresh();
   });
@@ -46,22 +47,22 @@ function noticeChange({ inForce, wanted }) {
   if (!isNews) return;
   const next = wanted ? " Your preview now starts from it; check it before you apply." : "";
   tell(`The policy was changed elsewhere, and is now version ${inForce.version}.${next}`);
-  update({ preview: null });
+  showPreview(null);
   refresh();
 }
 
 // One dry run at a time, so that a drag sends its latest place and not each one that it passed.
 async function refresh() {
-  showControls();
-  if (rehearsing || refusal || !state.wanted || isExact()) return;
+  if (rehearsing || refusal || !state.wanted || isExact()) return showControls();
   rehearsing = true;
+  showControls();
   const [{ wanted, inForce, keys }, base] = [state, known];
   const isCurrent = () => wanted === state.wanted && base === known && keys === state.keys;
   try {
     const reply = await rehearse(wanted, inForce.policy);
-    if (isCurrent()) update({ preview: { ...reply, wanted, replaces: inForce.version } });
+    if (isCurrent()) showPreview({ ...reply, wanted, replaces: inForce.version });
   } catch (error) {
-    if (isCurrent()) fail("No preview", error);
+    if (isCurrent()) showPreview(null, absorb("No preview", error));
   } finally {
     rehearsing = false;
   }
@@ -75,7 +76,12 @@ async function apply() {
   applying = true;
   showControls();
   try {
-    const inForce = await putPolicy({ ...policy, expected_version: replaces, author: "console", note });
+    const inForce = await putPolicy({
+      ...policy,
+      expected_version: replaces,
+      author: "console",
+      note,
+    });
     known = identity(inForce);
     byId("note").value = "";
     update({ wanted: null, preview: null, inForce });
@@ -86,7 +92,9 @@ async function apply() {
       show(byId("policy-error"), "Not applied: somebody else changed the policy first.");
     } else {
       // Without a reply, or with a proxy's, the change may have been stored all the same.
-      fail(error.status === null || error.status >= 500 ? "Not confirmed" : "Not applied", error);
+      const isUnsure = error.status === null || error.status >= 500;
+      show(byId("policy-error"), absorb(isUnsure ? "Not confirmed" : "Not applied", error));
+      if (refusal) showPreview(null);
     }
   } finally {
     applying = false;
@@ -94,11 +102,16 @@ async function apply() {
   }
 }
 
-function fail(outcome, error) {
+// Returns the words for an error. A refused key has none, and brings up its form.
+function absorb(outcome, error) {
   if (!(error instanceof ServiceError)) throw error;
   if (error.needsKey) refusal = error;
-  else show(byId("policy-error"), `${outcome}: ${error.message}`);
-  if (error.needsKey || !isExact()) update({ preview: null });
+  return error.needsKey ? "" : `${outcome}: ${error.message}`;
+}
+
+function showPreview(preview, failure = "") {
+  show(byId("preview-error"), failure);
+  update({ preview });
 }
 
 function tell(news, tone = "") {
@@ -113,7 +126,7 @@ function showControls() {
   // The key's form stays while a new key is tried, so that a typing error does not lose the focus.
   if (refusal || !wanted || isExact()) askForKey("admin", wanted && refusal);
   byId("apply-form").hidden = !wanted || !byId("admin-key-form").hidden;
-  byId("effects").ariaBusy = wanted && !refusal && !isExact() ? "true" : null;
+  byId("effects").ariaBusy = rehearsing ? "true" : null;
   // Not `disabled`, which Tab would skip while a dry run is on its way.
   byId("apply").ariaDisabled = canApply() ? null : "true";
   show(byId("apply"), inForce?.effective.certified ? "Replace certified policy" : "Apply");

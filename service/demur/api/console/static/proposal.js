@@ -21,7 +21,8 @@ export function estimate({ coverage }, curve) {
   const points = curve.filter((point) => point.error !== null);
   if (!points.length || coverage < points[0].coverage / 2) return null;
   const after = points.findIndex((point) => point.coverage >= coverage);
-  const [low, high] = after < 0 ? [points.at(-1), points.at(-1)] : [points[after - 1] ?? points[0], points[after]];
+  const [low, high] =
+    after < 0 ? [points.at(-1), points.at(-1)] : [points[after - 1] ?? points[0], points[after]];
   const share = low === high ? 0 : (coverage - low.coverage) / (high.coverage - low.coverage);
   const between = (name) => low[name] + share * (high[name] - low[name]);
   return {

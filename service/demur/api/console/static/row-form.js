@@ -15,8 +15,7 @@ export function startRowForm() {
     submit();
   });
   form.addEventListener("reset", () => markFault(null));
-  byId("middle-row").addEventListener("click", () => trySample((field) => field.middle));
-  byId("random-row").addEventListener("click", () => trySample(Math.random));
+  byId("example-row").addEventListener("click", tryExample);
   watch(["model"], build);
 }
 
@@ -24,7 +23,10 @@ function build({ model }) {
   form.hidden = model.input.kind !== "table";
   // What was typed outlives a reload of the model.
   const typed = new Map(fields.map(({ column, control }) => [column.name, control.value]));
-  fields = (model.input.columns ?? []).map((column) => ({ column, ...FIELDS[column.type](column) }));
+  fields = (model.input.columns ?? []).map((column) => ({
+    column,
+    ...FIELDS[column.type](column),
+  }));
   for (const { column, control } of fields) control.value = typed.get(column.name) ?? "";
   byId("fields").replaceChildren(...fields.map(labelled));
 }
@@ -43,8 +45,8 @@ function labelled({ column, control, hint }, position) {
   );
 }
 
-function trySample(shareFor) {
-  for (const field of fields) field.control.value = field.valueAt(shareFor(field));
+function tryExample() {
+  for (const { control, example } of fields) control.value = example;
   submit();
 }
 

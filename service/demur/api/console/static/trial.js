@@ -1,7 +1,7 @@
 // Send one input, and publish the decision or show the refusal.
 
 import { ServiceError } from "./api.js";
-import { byId, show } from "./elements.js";
+import { byId, html, show } from "./elements.js";
 import { update } from "./state.js";
 
 let latest = null;
@@ -14,7 +14,9 @@ export async function runTrial(request) {
   if (latest !== request) return null; // Replies may come out of order.
   byId("result").ariaBusy = null;
   const error = outcome instanceof ServiceError ? outcome : null;
-  show(byId("trial-error"), error && !error.needsKey && `No decision: ${error.message}`);
+  const words =
+    error && !error.needsKey ? [html("strong", {}, "No decision. "), error.message] : [];
+  show(byId("trial-error"), ...words);
   update({ decision: error ? null : outcome });
   reveal(byId(error ? "trial-error" : "verdict"));
   return error;
