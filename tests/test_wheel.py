@@ -7,6 +7,8 @@ import pytest
 from running import ROOT, SAMPLES, environment, server_process
 from synthetic import loans, write_csv
 
+CONSOLE = ROOT / "service" / "demur" / "api" / "console" / "static"
+
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
@@ -25,12 +27,17 @@ def run(installed, *arguments):
     return subprocess.run(command, cwd=installed, capture_output=True, text=True, env=environment())
 
 
-def test_the_wheel_serves_the_default_model_without_torch(installed):
+def test_the_wheel_serves_the_default_model_and_the_console_without_torch(installed):
     [sample] = installed.glob("env/lib/*/site-packages/demur/models/samples/sneaker.png")
     with server_process(installed / "env/bin/demur", "serve", cwd=installed) as client:
         assert (
             client.post("/predict", content=sample.read_bytes()).json()["prediction"] == "sneaker"
         )
+        files = {path.name: path.read_bytes() for path in CONSOLE.iterdir()}
+        assert client.get("/").content == files.pop("index.html")
+        assert {name: client.get(f"/console/{name}").content for name in files} == files
+        samples = client.get("/console/samples.json").json()["images"]
+        assert {each["label"] for each in samples} == {path.stem for path in SAMPLES.iterdir()}
 
 
 def test_predict_and_evaluate_need_no_torch(installed):
