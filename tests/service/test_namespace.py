@@ -18,7 +18,9 @@ def test_the_two_clients_have_the_same_methods():
         return {name: inspect.signature(getattr(client, name)) for name in names}
 
     assert methods(demur.Client) == methods(demur.AsyncClient)
-    assert len(methods(demur.Client)) == 6
+    predict = methods(demur.Client)["predict"]
+    assert list(predict.parameters) == ["self", "inputs", "ids", "details"]
+    assert predict.return_annotation == list[demur.Decision]
 
 
 def test_a_client_imports_nothing_of_the_server():

@@ -14,21 +14,25 @@ from demur.store.records import LoggedDecision, PolicyState
 
 
 def get_model(endpoint: Endpoint) -> Steps[ModelReply]:
+    """The model's name, classes, input schema and risk-coverage curve."""
     return endpoint.ask("GET", "/model", ModelReply)
 
 
 def get_policy(endpoint: Endpoint) -> Steps[PolicyState]:
+    """The policy in force, its version and its effect."""
     return endpoint.ask("GET", "/policy", PolicyState)
 
 
 def set_policy(
     endpoint: Endpoint,
     policy: Policy | Mapping[str, object],
-    author: str | None,
-    note: str | None,
-    expected_version: int | None,
-    dry_run: bool,
+    *,
+    author: str | None = None,
+    note: str | None = None,
+    expected_version: int | None = None,
+    dry_run: bool = False,
 ) -> Steps[PolicyState]:
+    """Replace the policy whole. With `expected_version`, only if that is still in force."""
     how = {"author": author, "note": note, "expected_version": expected_version, "dry_run": dry_run}
     if misplaced := how.keys() & dict(policy):
         raise PolicyError(f"{min(misplaced)} is an argument of set_policy, not part of the policy")
@@ -40,7 +44,10 @@ def set_policy(
     return endpoint.ask("PUT", "/policy", PolicyState, body=body, repeatable=dry_run)
 
 
-def send_feedback(endpoint: Endpoint, labels: Mapping[str, object], new_class: bool) -> Steps[int]:
+def send_feedback(
+    endpoint: Endpoint, labels: Mapping[str, object], *, new_class: bool = False
+) -> Steps[int]:
+    """Store true labels, by decision id, and return how many."""
     items = [
         {"decision_id": decision_id, "label": plain_value(label), "new_class": new_class}
         for decision_id, label in labels.items()
@@ -59,12 +66,14 @@ def send_feedback(endpoint: Endpoint, labels: Mapping[str, object], new_class: b
 
 def get_decisions(
     endpoint: Endpoint,
-    abstained: bool | None,
-    audited: bool | None,
-    labelled: bool | None,
-    after: str | None,
-    limit: int,
+    *,
+    abstained: bool | None = None,
+    audited: bool | None = None,
+    labelled: bool | None = None,
+    after: str | None = None,
+    limit: int = 1000,
 ) -> Steps[list[LoggedDecision]]:
+    """The oldest decisions in the log, or those that follow the decision id `after`."""
     filters = {"abstained": abstained, "audited": audited, "labelled": labelled}
     found: list[LoggedDecision] = []
     while len(found) < limit:

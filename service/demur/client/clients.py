@@ -1,25 +1,50 @@
 """The two clients. Each takes a call's steps in its own way, and holds no other logic."""
 
+import inspect
 import time
-from collections.abc import Iterable, Mapping
-from typing import Generic, Self, TypeVar
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, get_args
 
 import anyio
 import httpx
 from anyio import to_thread
 
-from demur.api.schemas import ModelReply
-from demur.client import calls
+from demur.client import calls, prediction
 from demur.client.endpoint import Endpoint
-from demur.client.prediction import predict
 from demur.client.steps import Done, Outcome, Pause, Steps, advance
-from demur.decision import Decision
-from demur.inputs import Input
-from demur.selection.policy import Policy
-from demur.store.records import LoggedDecision, PolicyState
 
+P = ParamSpec("P")
 T = TypeVar("T")
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
+Call = Callable[Concatenate[Endpoint, P], Steps[T]]
+
+
+def _blocking(call: Call[P, T]) -> Callable[Concatenate["Client", P], T]:
+    def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return client._run(call(client._endpoint, *args, **kwargs))
+
+    _describe(method, call)
+    return method
+
+
+def _awaitable(call: Call[P, T]) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    async def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await client._run(call(client._endpoint, *args, **kwargs))
+
+    _describe(method, call)
+    return method
+
+
+def _describe(method: Any, call: Callable[..., object]) -> None:
+    """So that `help` shows the call's own name, text, arguments and result."""
+    signature = inspect.signature(call)
+    _, *arguments = signature.parameters.values()
+    method.__name__ = method.__qualname__ = call.__name__
+    method.__doc__ = call.__doc__
+    method.__signature__ = inspect.Signature(
+        [inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY), *arguments],
+        return_annotation=get_args(signature.return_annotation)[-1],
+    )
 
 
 class _Connections(Generic[Http]):
@@ -44,52 +69,12 @@ class Client(_Connections[httpx.Client]):
 
     _http_type = httpx.Client
 
-    def predict(
-        self, inputs: Iterable[Input], *, ids: Iterable[object] | None = None, details: bool = False
-    ) -> list[Decision]:
-        """Decide on images (paths, bytes, PIL images or arrays) or on feature dictionaries.
-
-        If any is bad, the others are still decided, and a BatchError holds every result.
-        """
-        return self._run(predict(self._endpoint, inputs, ids, details))
-
-    def get_model(self) -> ModelReply:
-        """The model's name, classes, input schema and risk-coverage curve."""
-        return self._run(calls.get_model(self._endpoint))
-
-    def get_policy(self) -> PolicyState:
-        """The policy in force, its version and its effect."""
-        return self._run(calls.get_policy(self._endpoint))
-
-    def set_policy(
-        self,
-        policy: Policy | Mapping[str, object],
-        *,
-        author: str | None = None,
-        note: str | None = None,
-        expected_version: int | None = None,
-        dry_run: bool = False,
-    ) -> PolicyState:
-        """Replace the policy whole. With `expected_version`, only if that is still in force."""
-        steps = calls.set_policy(self._endpoint, policy, author, note, expected_version, dry_run)
-        return self._run(steps)
-
-    def get_decisions(
-        self,
-        *,
-        abstained: bool | None = None,
-        audited: bool | None = None,
-        labelled: bool | None = None,
-        after: str | None = None,
-        limit: int = 1000,
-    ) -> list[LoggedDecision]:
-        """The oldest decisions in the log, or those that follow the decision id `after`."""
-        steps = calls.get_decisions(self._endpoint, abstained, audited, labelled, after, limit)
-        return self._run(steps)
-
-    def send_feedback(self, labels: Mapping[str, object], *, new_class: bool = False) -> int:
-        """Store true labels, by decision id, and return how many."""
-        return self._run(calls.send_feedback(self._endpoint, labels, new_class))
+    predict = _blocking(prediction.predict)
+    get_model = _blocking(calls.get_model)
+    get_policy = _blocking(calls.get_policy)
+    set_policy = _blocking(calls.set_policy)
+    get_decisions = _blocking(calls.get_decisions)
+    send_feedback = _blocking(calls.send_feedback)
 
     def close(self) -> None:
         self._http.close()
@@ -121,43 +106,12 @@ class AsyncClient(_Connections[httpx.AsyncClient]):
 
     _http_type = httpx.AsyncClient
 
-    async def predict(
-        self, inputs: Iterable[Input], *, ids: Iterable[object] | None = None, details: bool = False
-    ) -> list[Decision]:
-        return await self._run(predict(self._endpoint, inputs, ids, details))
-
-    async def get_model(self) -> ModelReply:
-        return await self._run(calls.get_model(self._endpoint))
-
-    async def get_policy(self) -> PolicyState:
-        return await self._run(calls.get_policy(self._endpoint))
-
-    async def set_policy(
-        self,
-        policy: Policy | Mapping[str, object],
-        *,
-        author: str | None = None,
-        note: str | None = None,
-        expected_version: int | None = None,
-        dry_run: bool = False,
-    ) -> PolicyState:
-        steps = calls.set_policy(self._endpoint, policy, author, note, expected_version, dry_run)
-        return await self._run(steps)
-
-    async def get_decisions(
-        self,
-        *,
-        abstained: bool | None = None,
-        audited: bool | None = None,
-        labelled: bool | None = None,
-        after: str | None = None,
-        limit: int = 1000,
-    ) -> list[LoggedDecision]:
-        steps = calls.get_decisions(self._endpoint, abstained, audited, labelled, after, limit)
-        return await self._run(steps)
-
-    async def send_feedback(self, labels: Mapping[str, object], *, new_class: bool = False) -> int:
-        return await self._run(calls.send_feedback(self._endpoint, labels, new_class))
+    predict = _awaitable(prediction.predict)
+    get_model = _awaitable(calls.get_model)
+    get_policy = _awaitable(calls.get_policy)
+    set_policy = _awaitable(calls.set_policy)
+    get_decisions = _awaitable(calls.get_decisions)
+    send_feedback = _awaitable(calls.send_feedback)
 
     async def aclose(self) -> None:
         await self._http.aclose()

@@ -30,15 +30,22 @@ class _Instance(NamedTuple):
 
 
 def predict(
-    endpoint: Endpoint, inputs: Iterable[Input], ids: Iterable[object] | None, details: bool
+    endpoint: Endpoint,
+    inputs: Iterable[Input],
+    *,
+    ids: Iterable[object] | None = None,
+    details: bool = False,
 ) -> Steps[list[Decision]]:
-    """The caller's iterables are read here and now, since the steps may run on another thread."""
+    """Decide on images (paths, bytes, PIL images or arrays) or on feature dictionaries.
+
+    If any is bad, the others are still decided, and a BatchError holds every result.
+    """
     one_array = isinstance(inputs, np.ndarray) and inputs.ndim == 3 and inputs.shape[2] <= 4
     if one_array or isinstance(inputs, str | bytes | os.PathLike | Mapping | Image.Image):
         raise InputError("predict takes a list of inputs; put a single one in a list")
     if hasattr(inputs, "columns"):
-        raise InputError("predict takes a list of inputs; for a data frame, a dictionary per row")
-    sources = list(inputs)
+        raise InputError("predict takes a list of inputs; pass a data frame's to_dict('records')")
+    sources = list(inputs)  # Here and now, since the steps may run on another thread.
     if isinstance(ids, str):
         raise InputError("ids takes a list, with one id for each input")
     names = [None] * len(sources) if ids is None else [i if i is None else str(i) for i in ids]
