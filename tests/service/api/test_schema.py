@@ -20,6 +20,7 @@ def test_schemathesis_finds_nothing(bundle, tmp_path):
     command = [Path(sys.executable).with_name("schemathesis"), "run", "--checks", CHECKS]
     with serve(*bundle) as client:
         options = ["--seed", "0", "--max-examples", "40", "--suppress-health-check", "all"]
+        options += ["--exclude-path-regex", "^/v2/models/"]  # A drawn name gets only a 404.
         schema = str(client.base_url.join("openapi.json"))
         result = subprocess.run(
             [*command, *options, schema], cwd=tmp_path, capture_output=True, text=True

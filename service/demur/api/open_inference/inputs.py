@@ -18,6 +18,8 @@ from demur.inputs import InputSchema
 from demur.inputs.cells import NAN_SPELLINGS
 
 _IMAGE = "image"
+# So many wrong ones are still read, so that the refusal can name one.
+_SPARE_TENSORS = 100
 _LENGTH = re.compile(r"[0-9]{1,18}")
 
 
@@ -31,7 +33,7 @@ def input_metadata(schema: InputSchema) -> list[TensorMetadata]:
 
 
 def split_body(
-    body: bytes, json_length: str | None, limits: JsonLimits
+    body: bytes, json_length: str | None, schema: InputSchema, limits: JsonLimits
 ) -> tuple[InferenceRequest, memoryview]:
     """Return the request's JSON, and the binary tensors that follow it."""
     if json_length is None:
@@ -45,6 +47,9 @@ def split_body(
     if not (length := int(json_length)):
         return _bare_image(body)
     document = parse_object(body[:length], limits)
+    most = _SPARE_TENSORS + (len(schema.names + schema.ignored) if schema.kind == "table" else 0)
+    if isinstance(inputs := document.get("inputs"), list) and len(inputs) > most:
+        raise TooLargeError(f"inputs: {len(inputs):,} tensors are far more than the model takes")
     return validate(InferenceRequest, document), memoryview(body)[length:]
 
 
@@ -85,7 +90,7 @@ def _bare_image(body: bytes) -> tuple[InferenceRequest, memoryview]:
 
 
 def _model_names(inputs: Sequence[RequestInput], schema: InputSchema) -> list[str]:
-    """Return the model's own spelling of each input, which also bounds how many there are."""
+    """Return the model's own spelling of each input."""
     if schema.kind == "image":
         if [(tensor.name, tensor.datatype) for tensor in inputs] != [(_IMAGE, "BYTES")]:
             raise InputError("inputs: this model takes one, 'image', as BYTES that hold files")

@@ -81,7 +81,7 @@ class InferenceRequest(_WithParameters):
     id: Id | None = None
     model_name: str | None = Field(default=None, description="Ignored; the path names the model.")
     inputs: list[RequestInput] = Field(min_length=1, fail_fast=True)
-    outputs: list[RequestOutput] | None = Field(default=None, fail_fast=True)
+    outputs: list[RequestOutput] | None = Field(default=None, max_length=64, fail_fast=True)
 
 
 class TensorMetadata(BaseModel):

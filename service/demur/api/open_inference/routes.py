@@ -103,7 +103,8 @@ async def infer(request: Request) -> Response:
         body = await exchange.read_compressed_body(service.settings.max_body_bytes)
         _check_model(request, service)  # It may have been reloaded while the body came.
         limits, schema = service.json_limits, service.predictor.bundle.manifest.input
-        asked, binary = split_body(body, request.headers.get(messages.JSON_LENGTH_HEADER), limits)
+        json_length = request.headers.get(messages.JSON_LENGTH_HEADER)
+        asked, binary = split_body(body, json_length, schema, limits)
         wanted = wanted_outputs(asked)
         decisions = await service.answer_all_or_none(read_tensors(asked, binary, schema, limits))
     return render(service, asked.id, wanted, decisions)

@@ -73,6 +73,7 @@ REFUSED = [
     ({"json": {"inputs": OTHERS}}, 422, "lacks 'age'"),
     ({"json": {"inputs": [AGE, AGE]}}, 422, "given twice"),
     ({"json": {"inputs": [e | {"shape": [2**62]} for e in (AGE, *OTHERS)]}}, 413, "at most 5"),
+    ({"json": {"inputs": [{}] * 200}}, 413, "200 tensors"),
     (request(name="aeg"), 422, "did you mean 'age'"),
     (request(shape=[]), 422, "[n] or [n, 1]"),
     (request(shape=[1, 2**62]), 422, "[n] or [n, 1]"),
@@ -122,11 +123,12 @@ def test_a_malformed_request_is_refused_by_name(strict_server, sent, status, cau
 def test_a_damaged_request_is_read_or_refused(strict_server, data):
     sent, service = request(b"\2\0\0\00039", datatype="BYTES"), strict_server.service
     body, limits = bytearray(sent["content"]), service.json_limits
+    schema = service.predictor.bundle.manifest.input
     for _ in range(data.draw(st.integers(1, 3))):
         body[-data.draw(st.integers(1, len(body)))] = data.draw(st.sampled_from(b'09-[]" \0\xff'))
     try:
-        asked, binary = split_body(bytes(body), sent["headers"][LENGTH], limits)
-        questions = read_tensors(asked, binary, service.predictor.bundle.manifest.input, limits)
+        asked, binary = split_body(bytes(body), sent["headers"][LENGTH], schema, limits)
+        questions = read_tensors(asked, binary, schema, limits)
     except InputError:
         return
     assert len(questions) == 1
