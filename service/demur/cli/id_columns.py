@@ -18,18 +18,22 @@ logger = logging.getLogger(__name__)
 
 # id, customer_id, "Order ID", PassengerId, id_client, uuid and the like, but not paid or VALID.
 _ID_NAME = re.compile(r"(?i:([\w .-]*[_ .-])?(uu|gu)?id|id[_ ][\w ]+)|\w*[a-z0-9]I[dD]")
-_LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx")
 
 
 def read_with_ids(path: Path, schema: InputSchema, column: str | None, *, find: bool) -> Dataset:
     """The column, as named or as found, is the data set's `group`, and its cells are `groups`."""
-    if column and (path.is_dir() or path.suffix.lower() in (".npz", *SUFFIXES)):
+    is_table = not path.is_dir() and path.suffix.lower() not in (".npz", *SUFFIXES)
+    if column and not is_table:
         raise DataError(f"{path} has no columns, so --id-column cannot name one")
     has_header = schema.kind == "image" or schema.has_header
-    if find and not column and has_header and path.suffix.lower() in _LIST_SUFFIXES:
-        column = _find_id_column(path, schema) if path.is_file() else None
-        if column:
-            logger.info("Keeping the column %r; --id-column names another", column)
+    if (
+        find
+        and not column
+        and is_table
+        and has_header
+        and (column := _find_id_column(path, schema))
+    ):
+        logger.info("Keeping the column %r; --id-column names another", column)
     return read_for_model(path, schema, labelled=False, group=column)
 
 
