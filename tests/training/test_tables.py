@@ -25,7 +25,7 @@ def encoded(predictor, rows):
 
 
 def test_the_public_names():
-    assert demur_training.__all__ == ["train"]
+    assert demur_training.__all__ == ["train", "wrap"]
 
 
 def test_the_model_learns_and_its_u_score_ranks_its_errors(trained):

@@ -1,4 +1,4 @@
-"""Make a new bundle from fresh labelled data, without retraining."""
+"""Score a new bundle's calibration cases, or replace an old one's without retraining."""
 
 import logging
 from dataclasses import replace
@@ -11,13 +11,23 @@ from demur.checks.repeats import find_clusters
 from demur.errors import DataError
 from demur.predictor import Predictor
 from demur.runtime.devices import DeviceName
-from demur.scoring import score_labelled
-from demur_training.data.examples import summarise
+from demur.runtime.model import MAX_BATCH_SIZE, Model
+from demur.scoring import ScoredData, score_labelled
+from demur.selection.scores import Indices, Outcomes
+from demur_training.data.examples import Examples, summarise
 from demur_training.report import render_report
 
 logger = logging.getLogger(__name__)
 
 _MIN_CASES = 20
+
+
+def score_examples(model: Model, examples: Examples, rows: Indices) -> ScoredData:
+    """Scores come from the exported graphs, through the serving code."""
+    batches = np.split(rows, range(MAX_BATCH_SIZE, len(rows), MAX_BATCH_SIZE))
+    scores = [each for batch in batches for each in model.score(examples.encoded(batch))]
+    outcomes = Outcomes.collect(scores, examples.labels[rows].tolist())
+    return ScoredData(examples.dataset, examples.rows[rows], outcomes, examples.digests[rows])
 
 
 def recalibrate(

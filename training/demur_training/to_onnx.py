@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from demur.errors import BundleError
 
-_OPSET = 20
+OPSET = 20
 
 
 @torch.no_grad()
@@ -27,7 +27,7 @@ def export_module(
                 input_names=list(inputs),
                 output_names=list(outputs),
                 dynamic_shapes=[{0: "batch"}] * len(example),
-                opset_version=_OPSET,
+                opset_version=OPSET,
                 dynamo=True,
                 verbose=False,
             )

@@ -13,6 +13,7 @@ from demur.cli.predict import predict
 from demur.cli.serve import serve
 from demur.cli.terminal import set_up_output
 from demur.cli.train import train
+from demur.cli.wrap import wrap
 from demur.errors import DemurError
 
 logger = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (check, train, serve, policy, predict, evaluate, calibrate):
+for command in (check, train, wrap, serve, policy, predict, evaluate, calibrate):
     app.command()(command)
 
 

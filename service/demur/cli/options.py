@@ -1,7 +1,7 @@
 """Arguments that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -27,6 +27,10 @@ NoHeaderOption = Annotated[
 ]
 GroupOption = Annotated[
     str | None, Option(help="A column, such as a patient's id, whose rows are not independent.")
+]
+SplitOption = Annotated[
+    Literal["random", "ordered"],
+    Option(help="`ordered` calibrates on the last rows, taken as the newest."),
 ]
 CoverageOption = Annotated[
     float | None, Option(help="The share of inputs to answer, from 0 to 1.", show_default="0.8")

@@ -1,14 +1,14 @@
 """Check the exported graphs against torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from demur.errors import BundleError
 from demur.runtime.model import Model
-from demur_training.scorer.graphs import Classified, UScorer
+from demur_training.scorer.graphs import Classified
 
 BATCH_SIZES = (1, 2, 7, 64)
 
@@ -24,9 +24,16 @@ _TOLERANCES = {
 
 @torch.no_grad()
 def check_parity(
-    model: Model, classifier: Callable[[Tensor], Classified], scorer: UScorer, inputs: Tensor
+    model: Model,
+    classifier: Callable[[Tensor], Classified],
+    scorer: nn.Module,
+    inputs: Tensor,
+    absent: Collection[str] = (),
 ) -> None:
-    """Raise unless ONNX Runtime agrees with torch on `inputs`, at several batch sizes."""
+    """Raise unless ONNX Runtime agrees with torch on `inputs`, at several batch sizes.
+
+    The `absent` outputs, which this model lacks, may be NaN.
+    """
     for size in BATCH_SIZES:
         batch = inputs[torch.arange(size) % len(inputs)]
         classified = classifier(batch)
@@ -34,8 +41,11 @@ def check_parity(
         actual = model.graphs.run(batch.numpy())
         for name, (relative, absolute) in _TOLERANCES.items():
             ours, theirs = expected[name].numpy(), actual[name]
-            if ours.shape != theirs.shape or not np.allclose(theirs, ours, relative, absolute):
+            is_close = ours.shape == theirs.shape and np.allclose(
+                theirs, ours, relative, absolute, equal_nan=name in absent
+            )
+            if not is_close:
                 raise BundleError(
                     f"the exported {name} differs from torch's at batch size {size}, so no "
-                    "bundle was written; try another backbone"
+                    "bundle was written" + ("" if absent else "; try another backbone")
                 )
