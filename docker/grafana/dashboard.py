@@ -16,10 +16,14 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 SOURCE = DataSourceRef(type_val="prometheus", uid="${source}")
 SHARE = "percentunit"
+PREDICTING = "/predict|/v2/.*/infer"
 
 
 def series(name: str, **labels: str) -> str:
-    matchers = ",".join(f'{key}="{value}"' for key, value in {"job": "$job", **labels}.items())
+    matchers = ",".join(
+        f'{key}{"=~" if "|" in value else "="}"{value}"'
+        for key, value in {"job": "$job", **labels}.items()
+    )
     return f"demur_{name}{{{matchers}}}"
 
 
@@ -145,10 +149,10 @@ ROWS = {
         lines("Decisions", "", "ops", {"{{outcome}}": rate("predictions_total", "outcome")}),
         lines(
             "Latency",
-            "Of POST /predict, refusals aside.",
+            "Of requests for predictions, refusals aside.",
             "s",
             {
-                name: quantile(q, "request_duration_seconds", route="/predict", status="200")
+                name: quantile(q, "request_duration_seconds", route=PREDICTING, status="200")
                 for name, q in (("median", 0.5), ("p99", 0.99))
             },
         ),

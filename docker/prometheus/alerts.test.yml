@@ -13,7 +13,7 @@ tests:
       - {series: 'demur_error_bound{job="demur-bad"}', values: 0.02x30}
       - {series: 'demur_drift{job="demur-bad"}', values: 0.3x30}
       - {series: 'demur_errors_total{job="demur-bad",code="overloaded"}', values: 0+5x30}
-      - {series: 'demur_request_duration_seconds_count{job="demur-bad",route="/predict"}', values: 0+105x30}
+      - {series: 'demur_request_duration_seconds_count{job="demur-bad",route="/v2/models/{name}/infer"}', values: 0+105x30}
       - {series: 'demur_model_info{job="demur-bad",device="cpu",requested_device="auto"}', values: 1x30}
       - {series: 'demur_model_info{job="demur-bad",model_version="other"}', values: 1x30}
       - {series: 'demur_database_up{job="demur-bad"}', values: 0x30}

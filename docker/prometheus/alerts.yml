@@ -37,7 +37,7 @@ groups:
       - alert: DemurOverloaded
         expr: |
           sum by (job) (rate(demur_errors_total{code="overloaded"}[5m]))
-            > 0.01 * sum by (job) (rate(demur_request_duration_seconds_count{route="/predict"}[5m]))
+            > 0.01 * sum by (job) (rate(demur_request_duration_seconds_count{route=~"/predict|/v2/.*/infer"}[5m]))
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -16,7 +16,7 @@ from demur.api.schemas import ModelReply, PolicyHistory, PolicyUpdate, Results, 
 from demur.api.service import Service
 from demur.api.settings import Settings
 from demur.decision import Decision
-from demur.errors import NotReadyError, PolicyError
+from demur.errors import PolicyError
 from demur.selection.thresholds import candidates
 from demur.store.records import PolicyState
 
@@ -87,8 +87,7 @@ async def get_model(request: Request) -> ModelReply:
 @router.get("/readyz", summary="Readiness")
 async def probe(request: Request) -> Status:
     """200 while requests can be scored. The port opens only once the model is warm."""
-    if not request.app.service.batcher.alive:
-        raise NotReadyError("the batcher has stopped; restart the service")
+    request.app.service.check_alive()
     return Status()
 
 
