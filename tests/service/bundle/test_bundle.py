@@ -16,12 +16,24 @@ def copy(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["loans", "shapes"])
-def test_format_1_bundles_decide_as_they_did_when_stored(name):
-    cases = json.loads((STORED / f"{name}.json").read_text())
-    inputs = [case.get("features") or STORED / case["image"] for case in cases]
-    for case, decision in zip(cases, Predictor(STORED / name).predict(inputs), strict=True):
+@pytest.mark.parametrize("stored", [STORED, STORED.with_name("bundle-format-2")], ids=["1", "2"])
+def test_bundles_of_each_format_decide_as_they_did_when_stored(stored, name):
+    cases = json.loads((stored / f"{name}.json").read_text())
+    inputs = [case.get("features") or stored / case["image"] for case in cases]
+    for case, decision in zip(cases, Predictor(stored / name).predict(inputs), strict=True):
         for field, expected in case["decision"].items():
             assert getattr(decision, field) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["loans", "shapes"])
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_bundle_is_written_in_the_oldest_format_that_holds_it(version, name, tmp_path):
+    source = STORED.with_name(f"bundle-format-{version}") / name
+    write_bundle(read_bundle(source), tmp_path / "new", lambda _: "")
+    text = (tmp_path / "new" / "manifest.json").read_text()
+    assert json.loads(text)["format_version"] == version
+    assert any(field in text for field in ("framing", "dtype", "exact")) == (version == 2)
+    assert read_bundle(tmp_path / "new").manifest == read_bundle(source).manifest
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in LOANS_BUNDLE.iterdir()))

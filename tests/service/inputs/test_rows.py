@@ -69,3 +69,12 @@ def test_what_training_never_saw_gets_a_warning():
 def test_refusals(row, message):
     with pytest.raises(InputError, match=message):
         SCHEMA.encode(row)
+
+
+def test_a_wrapped_models_rows_keep_their_spelling_and_precision():
+    job = CategoryColumn(name="job", has_missing=True, categories=("clerk", "?"), exact=True)
+    stamp = NumberColumn(name="stamp", has_missing=False, minimum=0, maximum=2e9)
+    schema = TableSchema(columns=(job, stamp), target="label", dtype="float64")
+    rows = ({"job": value, "stamp": 1_700_000_001} for value in (" clerk", "Clerk", " ?", None))
+    tensors = [schema.encode(row).tensor.tolist() for row in rows]
+    assert tensors == [[code, 1_700_000_001] for code in (2, 0, 3, 1)]
