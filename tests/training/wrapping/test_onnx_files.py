@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime.quantization import quantize_dynamic
 from PIL import Image
 from scipy.special import softmax
 from skl2onnx import to_onnx
@@ -16,6 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from demur import DemurError
+from demur_training import wrap
 
 RECIPE = {"resize": [4, 6], "interpolation": "box", "mean": [0.1, 0.2, 0.3], "std": [1, 2, 3]}
 WEIGHT = np.random.default_rng(0).normal(size=(2, 72)).astype(np.float32)
@@ -67,6 +69,19 @@ def test_an_image_model_keeps_its_scores(shape, options, pictures, converted, tm
     assert found["hidden"] @ layer.weight + layer.bias == pytest.approx(logits, abs=1e-5)
 
 
+def test_scores_never_depend_on_the_rest_of_the_batch(pictures, converted, tmp_path):
+    quantize_dynamic(linear_graph(tmp_path / "exact.onnx", (None, 3, 4, 6)), tmp_path / "int8.onnx")
+    _, run = converted(tmp_path / "int8.onnx", pictures, RECIPE)
+    disc, white = pictures / "disc" / "000.png", Image.new("RGB", (8, 8), "white")
+    assert (run([disc, white])["scores"][0] == run([disc])["scores"][0]).all()
+
+    model = onnx.load(linear_graph(tmp_path / "across.onnx", (None, 3, 4, 6), ending="Softmax"))
+    model.graph.node[-1].attribute.append(helper.make_attribute("axis", 0))
+    onnx.save(model, tmp_path / "across.onnx")
+    with pytest.raises(DemurError, match="normalises across the batch"):
+        wrap(tmp_path / "across.onnx", pictures, tmp_path / "bundle", preprocess=RECIPE)
+
+
 def test_configs_beside_the_model_give_preprocessing_and_classes(pictures, converted, tmp_path):
     (tmp_path / "onnx").mkdir()
     path = linear_graph(tmp_path / "onnx" / "model.onnx", (None, 3, 4, 6))
@@ -105,7 +120,7 @@ def test_a_pipeline_with_an_input_for_each_column(
 ):
     steps = make_column_transformer(
         (OneHotEncoder(), ["branch"]),
-        (OneHotEncoder(handle_unknown="ignore"), ["job"]),
+        (OneHotEncoder(handle_unknown="ignore"), ["job", "branch"]),
         (make_pipeline(SimpleImputer(), StandardScaler()), ["income"]),
         (OneHotEncoder(), ["rooms"]),
     )

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from timm.data import create_transform
+from torchvision.models import ResNet50_Weights
 
 from demur.errors import SettingsError
 from demur.inputs import ImageSchema
@@ -10,7 +11,7 @@ from synthetic import image_bytes
 
 SCALING = {"mean": [0.5] * 3, "std": [0.25] * 3}
 TIMM = {"input_size": [3, 20, 20], "interpolation": "bicubic", "crop_pct": 0.875, **SCALING}
-OWN = {"resize": 24, "crop": 20, "interpolation": "bilinear", **SCALING}
+OWN = {"resize": 24, "crop": 20, "interpolation": "BILINEAR", **SCALING}
 PROCESSOR = {"image_mean": [0.5] * 3, "image_std": [0.25] * 3}
 
 
@@ -30,6 +31,17 @@ def test_pixels_are_those_of_timms_transform(change, tmp_path):
         (path := tmp_path / "noise.jpg").write_bytes(image_bytes(noise, "JPEG"))
         expected = transform(Image.open(path)).permute(1, 2, 0).numpy()
         assert (schema.encode(path).tensor == expected).all()
+
+
+def test_torchvisions_own_transform_is_followed():
+    transform = ResNet50_Weights.IMAGENET1K_V2.transforms()
+    steps = image_recipe(Document.given(transform), None)
+    noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(91, 64, 3), dtype="u1"))
+    pixels = ImageSchema(size=224, framing=steps.framing).encode(noise).tensor
+    scaled = (pixels / steps.divisor - steps.mean) / steps.std
+    assert np.allclose(scaled, transform(noise).permute(1, 2, 0), atol=1e-5)
+    with pytest.raises(SettingsError, match="not a Compose"):
+        Document.given(create_transform(20))
 
 
 def test_a_sliver_is_not_enlarged_whole():

@@ -22,7 +22,7 @@ from sklearn.preprocessing import (
     StandardScaler,
     TargetEncoder,
 )
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, LinearSVC
 
 from demur import DataError, DemurError
 
@@ -89,6 +89,13 @@ def test_scores_are_the_pipelines_own(name, past, recent, recent_csv, converted,
     assert result.original(found["tensors"]).scores == pytest.approx(own(strange), abs=1e-9)
     assert result.schema.target == "outcome"
     assert ("hidden" in found) == (name in ("imputed text", "rare categories", "network"))
+
+
+def test_a_binary_svc_keeps_the_sign_of_its_scores(past, recent, recent_csv, converted, as_rows):
+    model = SVC().fit(past[["age"]], past["owns home"])
+    _, run = converted(model, recent_csv)
+    expected = model.decision_function(recent[["age"]])
+    assert run(as_rows(recent[["age"]]))["scores"][:, 0] == pytest.approx(expected, abs=1e-3)
 
 
 def test_rows_on_which_the_pipeline_raises_get_no_scores(past, recent_csv, converted):

@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 _BATCH_SIZES = {"image": 16, "table": 512}
 _TOLERANCE = 1e-3  # Deep networks sum in another order, so their scores need some room.
 _TIE = 1e-6
+_TRIED_ALONE = 4
 _MAX_UNANSWERED = 0.2
 
 
@@ -41,7 +42,8 @@ class Outputs:
     def predicted(self) -> Indices:
         if self.original.predicted is not None:
             return self.original.predicted
-        return self.by_class(self.original.scores).argmax(axis=1)
+        best: Indices = self.by_class(self.original.scores).argmax(axis=1)
+        return best
 
     def by_class(self, scores: NDArray[Any]) -> Floats:
         """Give the first of two classes its score too, where the model has only the second's."""
@@ -66,7 +68,7 @@ def run_both(converted: Converted, session: Session, examples: Examples) -> Outp
     outputs = Outputs(
         np.concatenate(rows), joined[SCORES], joined.get(HIDDEN), Answers.join(theirs)
     )
-    _check_scores(outputs, examples)
+    _check_scores(outputs, session, examples)
     check_predictions(
         outputs.by_class(outputs.scores).argmax(axis=1), outputs.examples, outputs, examples
     )
@@ -97,18 +99,27 @@ def check_predictions(
         logger.warning("For %d inputs two classes tie, and rounding picks the other one", ties)
 
 
-def _check_scores(outputs: Outputs, examples: Examples) -> None:
+def _check_scores(outputs: Outputs, session: Session, examples: Examples) -> None:
     """Equal predictions from unequal scores would not stay equal on other data."""
-    theirs = outputs.original.scores
-    if theirs.shape != outputs.scores.shape:
-        return
-    gaps = np.abs(theirs - outputs.scores).max(axis=1)
-    if len(far := np.flatnonzero(~(gaps <= _TOLERANCE * (1 + np.abs(theirs).max(axis=1))))):
+    first = examples.tensors[outputs.examples[:_TRIED_ALONE]]
+    alone = np.concatenate([session({INPUT: tensor[None]})[SCORES] for tensor in first])
+    if len(_far_apart(alone, outputs.scores[:_TRIED_ALONE])):
         raise BundleError(
-            f"in ONNX the model's scores differ from its own for {len(far):,} inputs, by "
-            f"{gaps[far[0]]:.2g} for {_locate(examples, outputs.examples[far[0]])}: it is random, "
-            "or one of its steps does not convert exactly"
+            "the model scores an input differently when it comes alone than in a batch: it is "
+            "random, or normalises across the batch"
         )
+    theirs = outputs.original.scores
+    if theirs.shape == outputs.scores.shape and len(far := _far_apart(outputs.scores, theirs)):
+        raise BundleError(
+            f"in ONNX the model's scores differ from its own for {len(far):,} inputs, first for "
+            f"{_locate(examples, outputs.examples[far[0]])}: one of its steps does not convert "
+            "exactly"
+        )
+
+
+def _far_apart(found: NDArray[Any], expected: NDArray[Any]) -> Indices:
+    room = _TOLERANCE * (1 + np.abs(expected).max(axis=1))
+    return np.flatnonzero(~(np.abs(found - expected).max(axis=1) <= room))
 
 
 def _report_unanswered(examples: Examples, answered: Indices) -> None:

@@ -35,7 +35,7 @@ def check_against_chance(scores: Floats, labels: Indices, classes: ClassNames, i
                 f"the class order is wrong, or else the preprocessing. It {advice}"
                 if advice
                 else f"the preprocessing or the class order is wrong. No other order fits, so "
-                f"check {inputs}"
+                f"check {inputs}, and that the model is meant for this data"
             )
         )
     if advice and classes.is_assumed:

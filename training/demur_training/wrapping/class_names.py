@@ -1,5 +1,6 @@
 """Name a model's outputs: from a file, from the model, or else from the data's labels."""
 
+import json
 import logging
 import os
 import re
@@ -40,7 +41,8 @@ def read_classes(source: str | os.PathLike[str] | Sequence[object]) -> list[obje
             )
         return names
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        content = path.read_bytes()
+        lines = content.decode(json.detect_encoding(content)).splitlines()
     except OSError as error:
         raise SettingsError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:

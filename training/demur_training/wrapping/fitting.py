@@ -57,22 +57,20 @@ def fit(
     tempering = _fit_tempering(scores[pool], labels[pool], outputs.are_probabilities)
     last = _checked_copy(layer, outputs, pool)
     name, basis = _basis(outputs, examples, has_last_layer=last is not None)
-    describe: nn.Module = Standardise(basis[pool])
-    if name == INPUT and isinstance(examples.schema, TableSchema):
-        describe = RowEncoder(examples.schema, basis[pool])
-    features = describe(basis)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        variance = last and Variance(last, tempering.sharpness)
+        variance = Variance(last, tempering.sharpness) if last else None
     familiarity = Familiarity((View(),), _FAMILIAR_SHARES[examples.schema.kind])
 
     def learn(rows: Indices) -> tuple[Addition, Remoteness]:
-        neighbours = Neighbours(features[rows], labels[rows], classes, seed)
+        describe = _describer(name, basis[rows], examples)
+        features = describe(basis[rows])
+        neighbours = Neighbours(features, labels[rows], classes, seed)
         present, compact = labels[rows].unique(return_inverse=True)
-        remoteness = Remoteness(features[rows], compact, len(present), familiarity, seed)
+        remoteness = Remoteness(features, compact, len(present), familiarity, seed)
         return Addition(tempering, describe, neighbours, variance).eval(), remoteness
 
-    # Distances are cross-fitted: an example lies nearer to a cluster that includes it.
+    # Distances are cross-fitted: an example lies nearer to clusters and scales that include it.
     held_out = []
     for fold in split.folds(_FOLDS):
         train, rows = usable(fold.train), usable(fold.validation)
@@ -108,7 +106,7 @@ def _checked_copy(layer: Linear | None, outputs: Outputs, pool: Indices) -> Last
         Tempering(None)(torch.tensor(np.atleast_2d(part).astype(np.float32)))
         for part in (layer.weight, layer.bias)
     )
-    last = LastLayer(*weight.shape, _DROPOUT)
+    last = LastLayer(len(weight), weight.shape[1], _DROPOUT)
     last.load_state_dict({"weight": weight[None], "bias": bias})
     floor = _FLOORS[0] if outputs.are_probabilities else None
     expected = Tempering(floor)(torch.from_numpy(outputs.scores[pool])).softmax(dim=1)
@@ -122,7 +120,14 @@ def _basis(outputs: Outputs, examples: Examples, *, has_last_layer: bool) -> tup
         return HIDDEN, torch.from_numpy(outputs.hidden)
     if examples.schema.kind == "table":
         return INPUT, torch.from_numpy(examples.tensors[outputs.examples]).float()
-    return SCORES, torch.from_numpy(outputs.scores).clone()
+    return SCORES, torch.from_numpy(outputs.scores)
+
+
+def _describer(basis: str, sample: Tensor, examples: Examples) -> nn.Module:
+    """Return what turns the basis into features on a scale of about 1."""
+    if basis == INPUT and isinstance(examples.schema, TableSchema):
+        return RowEncoder(examples.schema, sample)
+    return Standardise(sample)
 
 
 def _fit_signals(sharpness: float, logits: Tensor, variance: Tensor, distances: Tensor) -> Signals:

@@ -54,15 +54,16 @@ class Neighbours(nn.Module):
     def __init__(self, features: Tensor, labels: Tensor, classes: int, seed: int) -> None:
         super().__init__()
         present, compact = labels.unique(return_inverse=True)
-        # The absent classes share one more slot, which holds the mean of all examples.
-        self.prototypes = Prototypes(features, compact, len(present) + 1, seed)
+        self.prototypes = Prototypes(features, compact, len(present), seed)
         slots = torch.full((classes,), len(present))
         slots[present] = torch.arange(len(present))
         self.register_buffer("slots", slots)
 
     def forward(self, features: Tensor) -> Tensor:
         distances: Tensor = self.prototypes(features)
-        return distances.index_select(1, self.slots)
+        # A class without examples is as far away as the farthest that has some.
+        farthest = distances.amax(dim=1, keepdim=True)
+        return torch.cat([distances, farthest], dim=1).index_select(1, self.slots)
 
 
 class Variance(nn.Module):

@@ -13,6 +13,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 from pydantic import ValidationError
+from torch import nn
 
 from demur.bundle import Bundle, Manifest, check_destination, write_bundle
 from demur.datasets import read_for_model
@@ -48,7 +49,7 @@ def wrap(
     out: str | os.PathLike[str] | None = None,
     *,
     target: str | None = None,
-    preprocess: str | os.PathLike[str] | Mapping[str, object] | None = None,
+    preprocess: str | os.PathLike[str] | Mapping[str, object] | nn.Module | None = None,
     classes: str | os.PathLike[str] | Sequence[object] | None = None,
     drop: Sequence[str] = (),
     group: str | None = None,
@@ -71,7 +72,8 @@ def wrap(
         raise SettingsError(describe(error)) from error
     folder = _new_folder() if out is None else Path(out)
     check_destination(folder)
-    config, names = _document(preprocess), None if classes is None else read_classes(classes)
+    config = None if preprocess is None else Document.given(preprocess)
+    names = None if classes is None else read_classes(classes)
     with _as_file(data) as path:
         if split == "ordered" and path.is_dir():
             raise SettingsError("a folder has no order; for --split ordered, list images in a CSV")
@@ -129,18 +131,6 @@ def _manifest(kind: str, examples: Examples, split: Split, options: Options) -> 
 def _new_folder() -> Path:
     names = (Path("wrapped" if number == 1 else f"wrapped-{number}") for number in count(1))
     return next(name for name in names if not os.path.lexists(name))
-
-
-def _document(preprocess: str | os.PathLike[str] | Mapping[str, object] | None) -> Document | None:
-    if isinstance(preprocess, Mapping):
-        return Document("preprocess", preprocess)
-    if isinstance(preprocess, str | os.PathLike):
-        return Document.read(Path(preprocess))
-    if preprocess is not None:
-        raise SettingsError(
-            f"preprocess must be a dictionary or a path, not a {type(preprocess).__name__}"
-        )
-    return None
 
 
 @contextmanager

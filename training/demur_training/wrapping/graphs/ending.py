@@ -58,7 +58,8 @@ def in_batches_of(size: int, model: onnx.ModelProto) -> onnx.ModelProto:
     places = graph.add("Mod", graph.add("Range", 0, graph.add("Squeeze", padded), 1), rows)
     batches = graph.add("Gather", INPUT, graph.add("Reshape", places, [-1, size]))
     stacks = {output.name: graph.new_name() for output in model.graph.output}
-    graph.append(helper.make_node("Scan", [batches], stacks.values(), body=body, num_scan_inputs=1))
+    loop = helper.make_node("Scan", [batches], list(stacks.values()), body=body, num_scan_inputs=1)
+    graph.append(loop)
     graph.import_operators(model)
     return graph.finish(
         {

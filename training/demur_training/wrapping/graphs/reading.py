@@ -65,13 +65,15 @@ def ports(model: onnx.ModelProto) -> list[Port]:
 
 
 def fixed_batch_size(model: onnx.ModelProto) -> int | None:
-    return next(iter(ports(model)[0].shape), None)
+    # Dynamic quantisation takes its scale from the whole batch, so each input must go alone.
+    goes_alone = any(node.op_type.startswith("DynamicQuantize") for node in model.graph.node)
+    return next(iter(ports(model)[0].shape), None) or (1 if goes_alone else None)
 
 
 def scores_output(model: onnx.ModelProto) -> str:
     """Name the output that holds logits or probabilities."""
     outputs = model.graph.output
-    found = [
+    found: list[str] = [
         each.name
         for each in outputs
         if each.type.tensor_type.elem_type in _FLOATS or each.type.HasField("sequence_type")
@@ -124,8 +126,9 @@ def constant(graph: onnx.GraphProto, name: str) -> NDArray[Any] | None:
         return numpy_helper.to_array(attributes(node)["value"])
     if node and node.op_type in ("Identity", "Cast", "Transpose"):
         value = constant(graph, node.input[0])
-        is_turned = value is not None and node.op_type == "Transpose"
-        return np.transpose(value, attributes(node).get("perm")) if is_turned else value
+        if value is not None and node.op_type == "Transpose":
+            return value.transpose(attributes(node).get("perm"))
+        return value
     return None
 
 
@@ -138,5 +141,7 @@ def with_outputs(model: onnx.ModelProto, names: list[str]) -> onnx.ModelProto:
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     del copy.graph.output[:]
-    copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names))
+    inputs = {each.name: each for each in model.graph.input}  # These must keep their types.
+    for name in dict.fromkeys(names):
+        copy.graph.output.append(inputs.get(name) or onnx.ValueInfoProto(name=name))
     return copy

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from demur.errors import DataError, SettingsError, listing
@@ -57,7 +56,7 @@ def _load(path: Path) -> onnx.ModelProto:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except OSError as error:
         raise SettingsError(f"cannot read {path}: {error.strerror}") from error
-    except DecodeError:
+    except Exception:  # Protocol Buffers' own, for a file of another kind.
         model = onnx.ModelProto()
     if not model.graph.node:
         raise SettingsError(

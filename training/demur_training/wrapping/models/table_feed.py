@@ -174,7 +174,7 @@ def _vocabularies(
     }
     probe = tidy(with_outputs(model, [tensor for tensor, _ in encoders]))
     arrived = Session(probe)(feeds) if encoders else {}
-    known = defaultdict(list)
+    known: dict[str, list[str]] = defaultdict(list)
     for tensor, categories in encoders:
         for name in set(arrived[tensor].ravel()):
             known[name] += categories

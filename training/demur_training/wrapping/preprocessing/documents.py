@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,23 @@ _ASK = (
 class Document:
     origin: str  # For messages.
     content: Mapping[str, Any]
+
+    @classmethod
+    def given(cls, source: Any) -> Self:
+        """Take a path, a dictionary, or the `transforms()` of torchvision's weights."""
+        if isinstance(source, str | os.PathLike):
+            return cls.read(Path(source))
+        if isinstance(source, Mapping):
+            return cls("preprocess", source)
+        if type(source).__name__ != "ImageClassification":
+            raise SettingsError(
+                "preprocess must be a path, a dictionary or torchvision's weights.transforms(), "
+                f"not a {type(source).__name__}; a bundle runs no Python code, so write its steps "
+                f"in this form: {IMAGE_EXAMPLE}"
+            )
+        steps = {"resize": source.resize_size[0], "crop": source.crop_size[0]}
+        steps |= {"interpolation": source.interpolation.value, "mean": source.mean}
+        return cls("preprocess", steps | {"std": source.std})
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -82,10 +100,11 @@ def image_recipe(given: Document | None, own: Document | None) -> ImageRecipe:
 
 
 def table_recipe(given: Document | None) -> TableRecipe | None:
+    if given is None:
+        return None
     try:
-        return given and TableRecipe.model_validate(given.content)
+        return TableRecipe.model_validate(given.content)
     except ValidationError as error:
-        assert given
         raise SettingsError(
             f"{given.origin}: {describe(error)}. For a table, write the model's inputs in order, "
             'as {"columns": ["age", "income"]}'

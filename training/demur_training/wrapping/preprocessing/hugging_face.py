@@ -55,7 +55,7 @@ class ProcessorConfig(BaseModel):
         if not self.do_resize:
             raise ValueError("do_resize is false, so it does not say how images get their size")
         resize = _size(self.size, squashes=processor.squashes)
-        crop = None
+        crop: int | tuple[int, int] | None = None
         if family == "convnext" and isinstance(resize, int):
             crop = resize
             is_large = resize >= _CONVNEXT_SQUASHES_FROM
@@ -88,11 +88,11 @@ class ProcessorConfig(BaseModel):
 
 
 def _size(size: int | dict[str, int | None], *, squashes: bool) -> int | tuple[int, int]:
-    match size if isinstance(size, int) else {key: side for key, side in size.items() if side}:
-        case int(side):
-            return (side, side) if squashes else side
-        case {"height": height, "width": width}:
-            return height, width
-        case {"shortest_edge": side, **rest} if not rest:
-            return side
+    if isinstance(size, int):
+        return (size, size) if squashes else size
+    sides = {key: side for key, side in size.items() if side}
+    if sides.keys() == {"height", "width"}:
+        return sides["height"], sides["width"]
+    if sides.keys() == {"shortest_edge"}:
+        return sides["shortest_edge"]
     raise ValueError("a size must give shortest_edge, or height and width")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from demur.inputs.framing import Framing, Interpolation
 
@@ -31,6 +31,11 @@ class ImageRecipe(_Recipe):
     channel_order: Literal["rgb", "bgr"] = "rgb"
     layout: Literal["nchw", "nhwc"] | None = None
     rounds_down: bool = False
+
+    @field_validator("interpolation", "channel_order", "layout", mode="before")
+    @classmethod
+    def _in_any_case(cls, word: object) -> object:
+        return word.strip().lower() if isinstance(word, str) else word
 
     @model_validator(mode="after")
     def _check(self) -> Self:

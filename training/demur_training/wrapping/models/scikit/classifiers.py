@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn import ensemble, linear_model
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, LinearSVC, NuSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from demur_training.wrapping.graphs.ending import Ends, attach
 from demur_training.wrapping.graphs.last_layer import Linear
 from demur_training.wrapping.models.scikit.columns import Column, Columns
+from demur_training.wrapping.models.scikit.encoders import dense
 from demur_training.wrapping.models.scikit.fallback import numbers_for, translate
 from demur_training.wrapping.models.scikit.trees import boosted_histograms, forest
 
@@ -36,11 +36,15 @@ def classify(classifier: Any, inputs: Sequence[Column], columns: Columns) -> tup
     if isinstance(classifier, _FORESTS):
         return Ends(forest(classifier, numbers, graph)), "predict_proba"
     if isinstance(classifier, _LINEAR):
-        weights = classifier.coef_.toarray() if issparse(classifier.coef_) else classifier.coef_
-        weight = np.atleast_2d(weights).T.astype(float)
+        weight = np.atleast_2d(dense(classifier.coef_)).T
         bias = np.zeros(weight.shape[1]) + classifier.intercept_
         scores = graph.add("Add", graph.add("MatMul", numbers, weight), bias)
         return Ends(scores, Linear(numbers, weight, bias)), "decision_function"
     part = translate(classifier, len(inputs))
-    method = "predict_proba" if hasattr(classifier, "predict_proba") else "decision_function"
-    return attach(graph, part.model, part.feeds(graph, numbers)), method
+    ends = attach(graph, part.model, part.feeds(graph, numbers))
+    if hasattr(classifier, "predict_proba"):
+        return ends, "predict_proba"
+    if isinstance(classifier, SVC | NuSVC) and len(classifier.classes_) == 2:
+        # ONNX Runtime gives the second class's score first.
+        ends = Ends(graph.add("Gather", ends.scores, [0], axis=1))
+    return ends, "decision_function"

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.sparse import issparse
 
 from demur.selection.scores import Flags, Floats
 from demur_training.to_onnx import quiet
@@ -31,6 +30,10 @@ def encode(encoder: Any, inputs: Sequence[Column], columns: Columns) -> list[Col
             tensor = graph.cast(graph.add("Gather", _compact(table[:, own]), codes), float)
             outputs.update(zip(own, columns.of(tensor, len(own)), strict=True))
     return [outputs[at] for at in range(len(usual))]
+
+
+def dense(matrix: Any) -> Floats:
+    return np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix, np.float64)
 
 
 def _tabulate(
@@ -61,7 +64,7 @@ def _run(encoder: Any, position: int, values: NDArray[Any]) -> Floats:
         result = encoder.transform(
             frame.set_axis(getattr(encoder, "feature_names_in_", frame.columns), axis=1)
         )
-    return np.asarray(result.toarray() if issparse(result) else result, np.float64)
+    return dense(result)
 
 
 def _compact(table: Floats) -> NDArray[Any]:

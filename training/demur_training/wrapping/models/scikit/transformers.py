@@ -78,6 +78,8 @@ def _as_arithmetic(step: Any) -> _Arithmetic | None:
             centre, scale = step.mean_ if step.with_mean else None, step.scale_
         case preprocessing.RobustScaler():
             centre, scale = step.center_, step.scale_
+        case preprocessing.MaxAbsScaler() if not getattr(step, "clip", False):
+            centre, scale = None, step.scale_
         case preprocessing.MinMaxScaler(clip=False):
             return [("Mul", step.scale_), ("Add", step.min_)]
         case preprocessing.FunctionTransformer():

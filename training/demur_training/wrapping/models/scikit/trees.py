@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -54,38 +55,44 @@ def forest(model: Any, numbers: str, graph: Graph) -> str:
 
 def boosted_histograms(model: Any, inputs: Sequence[Column], columns: Columns) -> str:
     """Return the logits of a HistGradientBoostingClassifier."""
-    graph, ordinals, counts = columns.graph, [], []
+    predictors = [each for iteration in model._predictors for each in iteration]
+    outputs = model.n_trees_per_iteration_
+    trees = [_boosted_tree(each.nodes, at % outputs) for at, each in enumerate(predictors)]
     if model.is_categorical_ is not None:  # It numbers its categories itself, and puts them first.
         encoder = model._preprocessor.named_transformers_["encoder"]
-        categorical = np.flatnonzero(model.is_categorical_)
-        ordinals = encode(encoder, [inputs[at] for at in categorical], columns)
-        counts = [len(known) for known in encoder.categories_]
-        inputs = [*ordinals, *(inputs[at] for at in np.flatnonzero(~model.is_categorical_))]
+        ordinals = encode(encoder, list(compress(inputs, model.is_categorical_)), columns)
+        inputs = [*ordinals, *compress(inputs, ~model.is_categorical_)]
+        for feature, known in enumerate(encoder.categories_):
+            # Each split on a set of categories becomes a further input: 0 for left, 1 for right.
+            splits = [
+                (tree, node, _goes_right(predictor, node, len(known)))
+                for tree, predictor in zip(trees, predictors, strict=True)
+                for node in np.flatnonzero((tree.feature == feature) & ~tree.is_leaf).tolist()
+            ]
+            if splits:
+                table, places = np.unique([s for *_, s in splits], axis=0, return_inverse=True)
+                for (tree, node, _), place in zip(splits, places, strict=True):
+                    tree.feature[node], tree.threshold[node] = len(inputs) + place, 0.5
+                inputs += _look_up(table.T, ordinals[feature], columns)
+    numbers = columns.matrix(inputs)
+    return _sum_of(trees, numbers, model._baseline_prediction.ravel(), columns.graph)
 
-    # Each split on a set of categories becomes a further input: 0 for left, 1 for right.
-    trees, splits = [], [[] for _ in ordinals]
-    for predictors in model._predictors:
-        for output, predictor in enumerate(predictors):
-            trees.append(tree := _boosted_tree(predictor.nodes, output))
-            for at in np.flatnonzero(predictor.nodes["is_categorical"] * ~tree.is_leaf):
-                bitset = predictor.raw_left_cat_bitsets[predictor.nodes["bitset_idx"][at]]
-                members = np.unpackbits(bitset.astype("<u4").view(np.uint8), bitorder="little")
-                goes_left = np.append(
-                    members[: counts[tree.feature[at]]], tree.missing_goes_left[at]
-                )
-                splits[tree.feature[at]].append((tree, at, goes_left == 0))
-    inputs = list(inputs)
-    for ordinal, count, own in zip(ordinals, counts, splits, strict=True):
-        if not own:
-            continue
-        table, numbers = np.unique([sides for *_, sides in own], axis=0, return_inverse=True)
-        for (tree, at, _), number in zip(own, numbers, strict=True):
-            tree.feature[at], tree.threshold[at] = len(inputs) + number, 0.5
-        codes = graph.add("Squeeze", columns.matrix([ordinal]), [1])
-        codes = graph.add("Where", graph.add("IsNaN", codes), float(count), codes)
-        sides = graph.add("Gather", table.T, graph.cast(codes, np.int64))
-        inputs += columns.of(graph.cast(sides, float), len(table))
-    return _sum_of(trees, columns.matrix(inputs), model._baseline_prediction.ravel(), graph)
+
+def _goes_right(predictor: Any, node: int, categories: int) -> Flags:
+    """For each category, and last for a missing or unknown one."""
+    split = predictor.nodes[node]
+    bitset = predictor.raw_left_cat_bitsets[split["bitset_idx"]].astype("<u4")
+    members = np.unpackbits(bitset.view(np.uint8), count=categories, bitorder="little")
+    return np.logical_not(np.append(members, split["missing_go_to_left"]))
+
+
+def _look_up(table: Flags, ordinal: Column, columns: Columns) -> list[Column]:
+    """Take the table's row for each number, and its last for NaN."""
+    graph = columns.graph
+    codes = graph.add("Squeeze", columns.matrix([ordinal]), [1])
+    codes = graph.add("Where", graph.add("IsNaN", codes), len(table) - 1.0, codes)
+    rows = graph.add("Gather", table, graph.cast(codes, np.int64))
+    return columns.of(graph.cast(rows, float), table.shape[1])
 
 
 def _boosted_tree(nodes: NDArray[Any], output: int) -> _Tree:
@@ -105,7 +112,9 @@ def _sum_of(trees: Sequence[_Tree], numbers: str, base: Floats, graph: Graph) ->
     is_leaf = np.concatenate([tree.is_leaf for tree in trees])
 
     def of_branches(field: str, dtype: type = np.int64) -> NDArray[Any]:
-        joined = np.concatenate([getattr(tree, field) for tree in trees]).astype(dtype)
+        joined: NDArray[Any] = np.concatenate([getattr(tree, field) for tree in trees]).astype(
+            dtype
+        )
         return np.where(is_leaf, 0, joined)
 
     votes = [np.nonzero(tree.values * tree.is_leaf[:, None]) for tree in trees]
