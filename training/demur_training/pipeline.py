@@ -14,20 +14,17 @@ from pydantic import ValidationError
 
 from demur.bundle import Bundle, Manifest, check_destination, write_bundle
 from demur.bundle.manifest import sha256
-from demur.checks import inspect
-from demur.datasets import Dataset, held_out_parts, read_for_training
-from demur.datasets.disk_array import DiskArray
 from demur.errors import BundleError, SettingsError, describe, suggestion
-from demur.inputs import ImageSchema, TableSchema
 from demur.runtime.devices import DeviceName
 from demur.runtime.model import MAX_BATCH_SIZE, Model
 from demur.scoring import ScoredData
-from demur.selection.scores import Outcomes
-from demur_training.data.examples import Examples, image_examples, summarise, table_examples
-from demur_training.data.splits import Split, split_examples
+from demur.selection.scores import Indices, Outcomes
+from demur_training.data.examples import Examples
+from demur_training.data.preparation import Paths, Prepared, prepare
 from demur_training.devices import training_device
 from demur_training.export import check_parity, export_graphs
 from demur_training.fitting.crossfit import cross_fit
+from demur_training.fitting.suspects import SUSPECTS, rank_suspects, write_suspects
 from demur_training.fitting.trainer import Job
 from demur_training.methods import METHODS
 from demur_training.networks import choose_architecture
@@ -45,6 +42,8 @@ def train(
     data: str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
+    validation: str | os.PathLike[str] | None = None,
+    unlabeled: str | os.PathLike[str] | None = None,
     target: str | None = None,
     drop: Sequence[str] = (),
     keep: Sequence[str] = (),
@@ -65,8 +64,7 @@ def train(
 
     The arguments are those of `demur train`. Repeating an interrupted call resumes it.
     """
-    if method not in METHODS:
-        raise SettingsError(f"there is no method {method!r}; {suggestion(method, METHODS)}")
+    _check_method(method, has_unlabeled=unlabeled is not None)
     try:
         options = Options(
             target=target,
@@ -85,82 +83,64 @@ def train(
         )
     except ValidationError as error:
         raise SettingsError(describe(error)) from error
-    folder = Path(out)
+    others = (None if path is None else Path(path) for path in (validation, unlabeled))
+    paths, folder = Paths(Path(data), *others), Path(out)
     check_destination(folder)
     with training_device(device) as where, _disk_errors(folder):
-        _train(Path(data), folder, options, where, show_examples=examples)
+        _train(paths, folder, options, where, show_examples=examples)
     return folder
 
 
+def _check_method(name: str, *, has_unlabeled: bool) -> None:
+    if name not in METHODS:
+        raise SettingsError(f"there is no method {name!r}; {suggestion(name, METHODS)}")
+    if METHODS[name].needs_unlabeled and not has_unlabeled:
+        raise SettingsError(f"--method {name} needs --unlabeled: inputs like those it will serve")
+    if has_unlabeled and not METHODS[name].needs_unlabeled:
+        raise SettingsError(f"--method {name} has no use for --unlabeled; give --method revar-pv")
+
+
 def _train(
-    data: Path, out: Path, options: Options, device: torch.device, *, show_examples: bool
+    paths: Paths, out: Path, options: Options, device: torch.device, *, show_examples: bool
 ) -> None:
-    if options.split == "ordered" and data.is_dir():
-        raise SettingsError("a folder has no order; for --split ordered, list the images in a CSV")
-    dataset = read_for_training(
-        data, options.target, has_header=options.has_header, drop=options.drop, group=options.group
-    )
-    architecture = choose_architecture(dataset, options)
+    dataset = paths.read_training(options)
+    architecture = choose_architecture(dataset, options, has_validation=bool(paths.validation))
     scratch = next(parent for parent in out.resolve().parents if parent.exists())
-    examples, split = _prepare(dataset, architecture.schema, options, held_out_parts(data), scratch)
-    manifest = _manifest(examples, split, options)
+    data = prepare(paths, dataset, architecture.schema, options, scratch)
+    examples, roles = data.examples, data.roles
+    manifest = Manifest(
+        classes=examples.classes,
+        input=examples.schema,
+        data=data.summaries(),
+        settings={**options.model_dump(mode="json"), "demur": version("demur")},
+    )
     logger.info(
         "%d classes; %d examples to learn from, and %d set aside for calibration",
         len(examples.classes),
-        len(split.pool),
-        len(split.calibration),
+        len(roles.pool),
+        len(roles.split.calibration),
     )
 
     # Cached features go by position, so inputs that are in no split count too.
     workspace = Workspace(out, manifest.model_dump_json() + sha256(examples.digests.tobytes()))
-    plan = architecture.plan(examples, split.pool, workspace, device)
-    epochs = options.epochs or plan.recipe.epochs_for(len(split.pool))
-    job = Job(plan, torch.from_numpy(examples.labels), epochs, options.seed, device, workspace)
-    final, held_out = cross_fit(job, split, METHODS[options.method])
+    plan = architecture.plan(examples, roles.pool, workspace, device)
+    epochs = options.epochs or plan.recipe.epochs_for(len(roles.pool))
+    labels = torch.from_numpy(examples.labels)
+    job = Job(plan, labels, roles, epochs, options.seed, device, workspace)
+    final, held_out = cross_fit(job, METHODS[options.method])
+    suspects = rank_suspects(job, data.sources.training, final, held_out)
     classifier, scorer = assemble(final, held_out, plan.familiarity, options.seed)
+    if plan.fixed_trunk is not None:
+        classifier.network.trunk = plan.fixed_trunk
 
     logger.info("Exporting to ONNX, checking against torch and calibrating")
-    graphs, model = _export(classifier, scorer, plan.quantised, examples, split)
-    scored = _calibrate(model, examples, split)
-    bundle = Bundle(manifest, *graphs, scored.outcomes, np.unique(examples.digests[split.pool]))
+    graphs, model = _export(classifier, scorer, plan.quantised, examples, roles.pool)
+    scored = _calibrate(model, data)
+    seen = np.unique(examples.digests[np.concatenate([roles.pool, roles.unlabeled])])
+    bundle = Bundle(manifest, *graphs, scored.outcomes, seen)
     write_bundle(bundle, out, lambda stored: render_report(stored, scored, examples=show_examples))
     workspace.remove()
-
-
-def _prepare(
-    dataset: Dataset,
-    schema: ImageSchema | TableSchema,
-    options: Options,
-    test_parts: list[Path],
-    scratch: Path,
-) -> tuple[Examples, Split]:
-    """Check, split and encode the data. `scratch` is a folder with room for the images."""
-    pixels = DiskArray(schema.synthetic(np.random.default_rng(0)).tensor, scratch)
-    data = inspect(
-        dataset,
-        schema,
-        logger.warning,
-        keep=options.keep,
-        against=test_parts,
-        collect=lambda encoded: None if dataset.columns else pixels.append(encoded.tensor),
-    )
-    split = split_examples(data, ordered=options.split == "ordered", seed=options.seed)
-    if dataset.columns:
-        return table_examples(data, split.pool), split
-    return image_examples(data, pixels), split
-
-
-def _manifest(examples: Examples, split: Split, options: Options) -> Manifest:
-    roles = {"training": split.pool, "calibration": split.calibration}
-    return Manifest(
-        classes=examples.classes,
-        input=examples.schema,
-        data={
-            role: summarise(examples.dataset, examples.digests[rows], examples.labels[rows])
-            for role, rows in roles.items()
-        },
-        settings={**options.model_dump(mode="json"), "demur": version("demur")},
-    )
+    write_suspects(suspects, examples, out / SUSPECTS)
 
 
 def _export(
@@ -168,9 +148,9 @@ def _export(
     scorer: UScorer,
     quantised: QuantisedBackbone | None,
     examples: Examples,
-    split: Split,
+    pool: Indices,
 ) -> tuple[tuple[bytes, bytes], Model]:
-    spread = split.pool[np.linspace(0, len(split.pool) - 1, 64).astype(int)]
+    spread = pool[np.linspace(0, len(pool) - 1, 64).astype(int)]
     sample = torch.from_numpy(examples.tensors[spread])
     front = quantised or torch.nn.Identity()
     graphs = export_graphs(classifier, scorer, front(sample[:3]))
@@ -182,12 +162,14 @@ def _export(
     return graphs, model
 
 
-def _calibrate(model: Model, examples: Examples, split: Split) -> ScoredData:
-    rows = split.calibration
+def _calibrate(model: Model, data: Prepared) -> ScoredData:
+    examples, rows = data.examples, data.roles.split.calibration
     batches = np.split(rows, range(MAX_BATCH_SIZE, len(rows), MAX_BATCH_SIZE))
     scores = [each for batch in batches for each in model.score(examples.encoded(batch))]
     outcomes = Outcomes.collect(scores, examples.labels[rows].tolist())
-    return ScoredData(examples.dataset, examples.rows[rows], outcomes, examples.digests[rows])
+    return ScoredData(
+        data.calibration_source, examples.rows[rows], outcomes, examples.digests[rows]
+    )
 
 
 @contextmanager

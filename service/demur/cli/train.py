@@ -1,5 +1,6 @@
 """`demur train`."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Option
@@ -33,6 +34,18 @@ def train(
         Literal["random", "ordered"],
         Option(help="`ordered` validates and calibrates on the last rows, taken as the newest."),
     ] = "random",
+    validation: Annotated[
+        Path | None,
+        Option(
+            metavar="DATA",
+            help="Labelled data to trust: checked labels, or a sample of the real traffic. Half "
+            "of it steers training, and half is for calibration.",
+        ),
+    ] = None,
+    unlabeled: Annotated[
+        Path | None,
+        Option(metavar="DATA", help="Inputs like the real traffic, for `--method revar-pv`."),
+    ] = None,
     backbone: Annotated[
         str | None,
         Option(
@@ -52,7 +65,13 @@ def train(
         bool,
         Option("--int8", help="Quantise the frozen backbone, for CPUs.", rich_help_panel=_IMAGES),
     ] = False,
-    method: Annotated[str, Option(help="`revar`, or `erm` for equal weights.")] = "revar",
+    method: Annotated[
+        str,
+        Option(
+            help="revar, revar-pv, ibr, erm (equal weights), vr, mbr, mwn, l2r, fsr, selectivenet, "
+            "gamblers, sat, mmce, brier, flsd53 or adafocal."
+        ),
+    ] = "revar",
     epochs: Annotated[
         int | None, Option(help="The most passes over the data.", show_default="from the data")
     ] = None,
@@ -67,6 +86,8 @@ def train(
     demur_training.train(
         data,
         out,
+        validation=validation,
+        unlabeled=unlabeled,
         target=target,
         drop=drop or (),
         keep=keep or (),

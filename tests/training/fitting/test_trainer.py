@@ -5,48 +5,54 @@ import pytest
 import torch
 from torch import nn
 
+from demur_training.data.roles import Roles, no_rows
+from demur_training.data.splits import Fold, Split
 from demur_training.fitting import trainer
 from demur_training.fitting.trainer import Job, Trainer
-from demur_training.methods.revar import Revar
+from demur_training.methods import METHODS
 from demur_training.networks.architecture import Plan, Recipe
 from demur_training.networks.network import LastLayer, Network
-from demur_training.networks.weigher import Weigher
 from demur_training.workspace import Workspace
 
 RECIPE = Recipe(0.01, weight_decay=0.1, batch_size=10, steps=0, min_epochs=0, max_epochs=0)
 
 
-def fit(out, seed=0, interrupt_at=None):
-    """Return the network's and the weigher's parameters, and the number of steps taken."""
+def fit(out, name="revar", seed=0, interrupt_at=None):
+    """Return the network's and the method's parameters, and the number of steps taken."""
     steps = count(1)
 
-    class Interruptible(Revar):
-        def loss(self, last, batch):
+    class Interruptible(METHODS[name]):
+        def loss(self, step):
             if next(steps) == interrupt_at:
                 raise KeyboardInterrupt
-            return super().loss(last, batch)
+            return super().loss(step)
 
     torch.manual_seed(0)
     inputs = torch.randn(250, 4)
     trunk = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8))
-    network, method = Network(trunk, nn.ReLU(), LastLayer(8, 2, 0.2), 8), Interruptible(Weigher(8))
+    network = Network(trunk, nn.ReLU(), LastLayer(8, 2, 0.2), 8)
     labels, workspace = (inputs[:, 0] > 0).long(), Workspace(out, "identity")
-    job = Job(
-        Plan(inputs.numpy(), None, RECIPE, None), labels, 5, seed, torch.device("cpu"), workspace
-    )
-    best, _ = Trainer(job, "fit", network, method, np.arange(200), np.arange(200, 250)).run(5)
+    roles = Roles(Split(no_rows(), np.arange(180, 250), None), np.arange(180), np.arange(250))
+    plan = Plan(inputs.numpy(), None, RECIPE, None)
+    job = Job(plan, labels, roles, 5, seed, torch.device("cpu"), workspace)
+    method = Interruptible(job.task(Fold(np.arange(200), np.arange(200, 250))), network)
+    best, _ = Trainer(job, "fit", network, method).run(5)
     parameters = nn.utils.parameters_to_vector([*best.parameters(), *method.parameters()])
     return parameters.tolist(), next(steps) - 1
 
 
-def test_a_fit_interrupted_mid_epoch_resumes_to_the_same_weights(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", METHODS)
+def test_a_fit_interrupted_mid_epoch_resumes_to_the_same_weights(tmp_path, monkeypatch, name):
     monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
-    unbroken, steps = fit(tmp_path / "a")
+    unbroken, steps = fit(tmp_path / "a", name)
     assert steps == 100
     with pytest.raises(KeyboardInterrupt):
-        fit(tmp_path / "b", interrupt_at=70)
-    assert fit(tmp_path / "b") == (unbroken, 40)
-    assert fit(tmp_path / "c", seed=1)[0] != unbroken
+        fit(tmp_path / "b", name, interrupt_at=70)
+    assert fit(tmp_path / "b", name) == (unbroken, 40)
+
+
+def test_the_seed_changes_a_fit(tmp_path):
+    assert fit(tmp_path / "a") != fit(tmp_path / "b", seed=1)
 
 
 def test_a_workspace_ignores_other_runs_and_damaged_files(tmp_path):

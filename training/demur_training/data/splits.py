@@ -2,7 +2,9 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -38,6 +40,15 @@ class Split:
         hand = self._rank % count
         return [Fold(self.pool[hand != k], self.pool[hand == k]) for k in range(count)]
 
+    def placed(self, places: Indices) -> Self:
+        """The same split, of examples that stand at these places in a larger set."""
+        return replace(self, calibration=places[self.calibration], pool=places[self.pool])
+
+    def learning_only(self, usable: Flags) -> Self:
+        kept = usable[self.pool]
+        rank = np.unique(self._rank[kept], return_inverse=True)[1]
+        return replace(self, pool=self.pool[kept], _rank=rank)
+
 
 class OrderedSplit(Split):
     """Clusters are numbered as they first appear."""
@@ -56,7 +67,10 @@ def calibration_size(clusters: int) -> int:
     return round(min(max(min(0.15 * clusters, 2000), 0.1 * clusters), 10_000))
 
 
-def split_examples(data: Inspected, *, ordered: bool, seed: int) -> Split:
+def split_examples(
+    data: Inspected, *, ordered: bool, seed: int, size: Callable[[int], int] = calibration_size
+) -> Split:
+    """`size` says how many of a number of clusters go to calibration."""
     if (count := data.clusters.max() + 1) < _MIN_CLUSTERS:
         raise DataError(
             f"there are only {count} different {'groups' if data.dataset.group else 'inputs'}; "
@@ -66,7 +80,8 @@ def split_examples(data: Inspected, *, ordered: bool, seed: int) -> Split:
     # A random member speaks for each cluster, since members may differ in their labels.
     shuffled = random.permutation(len(data))
     member = shuffled[np.unique(data.clusters[shuffled], return_index=True)[1]]
-    split = _in_order(data, member) if ordered else _at_random(data, member, random)
+    wanted = size(len(member))
+    split = _in_order(data, member, wanted) if ordered else _at_random(data, member, wanted, random)
     if not (cases := len(split.calibration)):
         raise DataError("no input is fit for calibration: they all have conflicting labels")
     if cases < _FEW_CALIBRATION_CASES:
@@ -79,10 +94,10 @@ def split_examples(data: Inspected, *, ordered: bool, seed: int) -> Split:
     return split
 
 
-def _at_random(data: Inspected, member: Indices, random: np.random.Generator) -> Split:
+def _at_random(data: Inspected, member: Indices, wanted: int, random: np.random.Generator) -> Split:
     labels, clusters = data.labels, data.clusters
     order = np.lexsort((random.random(len(member)), labels[member]))
-    step = len(order) / calibration_size(len(order))
+    step = len(order) / wanted
     held = np.zeros(len(order), np.bool_)
     held[order[np.arange(random.uniform(0, step), len(order), step).astype(int)]] = True
     held &= ~_disputed(data)[member]
@@ -95,9 +110,9 @@ def _at_random(data: Inspected, member: Indices, random: np.random.Generator) ->
     return Split(np.sort(member[held]), pool, rank[clusters[pool]])
 
 
-def _in_order(data: Inspected, member: Indices) -> Split:
+def _in_order(data: Inspected, member: Indices, wanted: int) -> Split:
     first = np.unique(data.clusters, return_index=True)[1]
-    cut = np.sort(first)[-calibration_size(len(first))]
+    cut = np.sort(first)[-wanted]
     pool, held = np.arange(cut), first >= cut
     calibration = np.sort(member[held & ~_disputed(data)[member]])
     _check_is_in_time_order(data, pool, calibration)

@@ -7,13 +7,16 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from demur.errors import DataError
 from demur.progress import track
 from demur.selection.scores import Indices
-from demur_training.methods import Batch, Method
+from demur_training.data.roles import Roles
+from demur_training.data.splits import Fold
+from demur_training.methods import Batch, Method, Step, Task
 from demur_training.networks.architecture import Plan
 from demur_training.networks.network import Network
 from demur_training.workspace import Workspace
@@ -31,14 +34,24 @@ class Job:
 
     plan: Plan
     labels: Tensor
+    roles: Roles
     epochs: int  # The length of the learning-rate schedule.
     seed: int
     device: torch.device
     workspace: Workspace
 
+    def task(self, fold: Fold) -> Task:
+        trusted = np.intersect1d(fold.train, self.roles.trusted)
+        rows = map(torch.from_numpy, (fold.train, fold.validation, trusted, self.roles.unlabeled))
+        train, validation, sure, unlabeled = rows
+        recipe = self.plan.recipe
+        steps = self.epochs * math.ceil(len(train) / recipe.batch_size)
+        features = torch.as_tensor(self.plan.inputs) if self.plan.is_pretrained else None
+        return Task(self.labels, train, validation, sure, unlabeled, recipe, steps, features)
+
     def batch(self, network: Network, rows: Tensor) -> Batch:
-        activations = network(torch.from_numpy(self.plan.inputs[rows.numpy()]).to(self.device))
-        return Batch(activations.features, activations.hidden, self.labels[rows].to(self.device))
+        features = network.trunk(torch.from_numpy(self.plan.inputs[rows.numpy()]).to(self.device))
+        return Batch(network, rows, features, self.labels[rows].to(self.device))
 
     @torch.no_grad()
     def infer(self, network: Network, rows: Indices) -> tuple[Tensor, Tensor]:
@@ -59,30 +72,21 @@ class _Position:
 class Trainer:
     """One fit. Each epoch is seeded by its number, so a resumed fit equals an unbroken one."""
 
-    def __init__(
-        self,
-        job: Job,
-        name: str,
-        network: Network,
-        method: Method,
-        train: Indices,
-        validation: Indices | None,
-    ) -> None:
-        self._job, self._name, self._validation = job, name, validation
-        self._train = torch.from_numpy(train)
+    def __init__(self, job: Job, name: str, network: Network, method: Method) -> None:
+        self._job, self._name, self._task = job, name, method.task
         self._network, self._method = network.to(job.device), method.to(job.device)
         self._average = copy.deepcopy(network).eval()
         self._best = copy.deepcopy(self._average)
         self._position = _Position()
         recipe = job.plan.recipe
-        self._batches = math.ceil(len(train) / recipe.batch_size)
-        head = [*network.body.parameters(), *network.last.parameters()]
-        trunk = list(network.trunk.parameters())
-        self._optimiser = torch.optim.AdamW(
-            [{"params": head, "share": 1.0}, {"params": trunk, "share": recipe.trunk_rate}],
-            weight_decay=recipe.weight_decay,
-            fused=True,
-        )
+        self._batches = self._task.steps // job.epochs
+        head = [*network.body.parameters(), *network.last.parameters(), *network.heads.parameters()]
+        groups = [
+            {"params": head, "share": 1.0},
+            {"params": list(network.trunk.parameters()), "share": recipe.trunk_rate},
+            *method.parameter_groups(),
+        ]
+        self._optimiser = torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
 
     def run(self, epochs: int) -> tuple[Network, int]:
         """Return the averaged network at its best epoch, or its last without validation data."""
@@ -101,7 +105,8 @@ class Trainer:
         patience = max(5, epochs // 5)
         while position.epoch < min(epochs, position.best_epoch + patience):
             torch.manual_seed(hash((self._job.seed, position.epoch)))
-            shuffled = self._train[torch.randperm(len(self._train))]
+            offered = self._method.epoch_rows()
+            shuffled = offered[torch.randperm(len(offered))]
             # Even batches: batch normalisation cannot take a last one of a single row.
             for index, rows in enumerate(shuffled.tensor_split(self._batches)):
                 self._step(position.epoch * self._batches + index, rows)
@@ -115,25 +120,23 @@ class Trainer:
     def _step(self, step: int, rows: Tensor) -> None:
         job, network = self._job, self._network
         # Warm up, hold for half of the schedule, then fall to zero.
-        left = 1 - step / (job.epochs * self._batches)
+        left = 1 - step / self._task.steps
         rate = job.plan.recipe.learning_rate * min((step + 1) / _WARM_UP_STEPS, 1, 2 * left)
         for group in self._optimiser.param_groups:
             group["lr"] = rate * group["share"]
 
-        batch = job.batch(network.train(), rows)
-        if self._validation is not None:
-            self._method.learn_weights(step, network.last, batch, self._draw_validation)
-        loss = self._method.loss(network.last, batch)
+        loss = self._method.loss(Step(step, job.batch(network.train(), rows), self._peek))
         self._optimiser.zero_grad()
         loss.backward()
         self._optimiser.step()
         self._update_average(share=max(1 / _AVERAGED_STEPS, 8 / (8 + step)))
 
     @torch.no_grad()
-    def _draw_validation(self) -> Batch:
-        rows = torch.as_tensor(self._validation)
-        drawn = rows[torch.randint(len(rows), (self._job.plan.recipe.batch_size,))]
-        return self._job.batch(self._network.eval(), drawn)
+    def _peek(self, rows: Tensor) -> Batch:
+        batch = self._job.batch(self._network.eval(), rows)
+        _ = batch.hidden  # Now, while the network is not training.
+        self._network.train()
+        return batch
 
     @torch.no_grad()
     def _update_average(self, share: float) -> None:
@@ -146,15 +149,18 @@ class Trainer:
         position, loss = self._position, 0.0
         if not all(tensor.isfinite().all() for tensor in _tensors(self._average)):
             raise DataError("training diverged: the weights are no longer finite")
-        if self._validation is not None:
-            _, hidden = self._job.infer(self._average, self._validation)
+        if len(validation := self._task.validation):
+            _, hidden = self._job.infer(self._average, validation.numpy())
             logits = self._average.last(hidden.to(self._job.device)).cpu()
-            labels = self._job.labels[self._validation]
+            labels = self._job.labels[validation]
+            self._method.end_epoch(logits, labels)
             # At its best temperature, since overconfidence is corrected later anyway.
             loss = min(
                 nn.functional.cross_entropy(scale * logits, labels).item()
                 for scale in _INVERSE_TEMPERATURES
             )
+        if position.epoch <= self._method.warm_up * self._job.epochs:
+            loss = math.inf  # The method has not started, so this is no place to stop.
         if loss <= position.best_loss:
             position.best_loss, position.best_epoch = loss, position.epoch
             self._best.load_state_dict(self._average.state_dict())

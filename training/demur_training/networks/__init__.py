@@ -9,7 +9,9 @@ from demur_training.networks.tables import TableEnsemble
 from demur_training.options import Options
 
 
-def choose_architecture(dataset: Dataset, options: Options) -> Architecture:
+def choose_architecture(
+    dataset: Dataset, options: Options, *, has_validation: bool
+) -> Architecture:
     if options.int8 and (dataset.columns or options.fine_tune or options.backbone == SMALL_CNN):
         raise SettingsError("--int8 is for images with a frozen, pretrained backbone")
     if dataset.columns:
@@ -20,5 +22,8 @@ def choose_architecture(dataset: Dataset, options: Options) -> Architecture:
         raise SettingsError("--drop and --keep are for tables")
     if options.backbone == SMALL_CNN:
         return SmallCnn(dataset, options.image_size)
-    pretrained = FineTuned if options.fine_tune else Quantised if options.int8 else Frozen
-    return pretrained(options.backbone or DEFAULT_BACKBONE, dataset, options.image_size)
+    name = options.backbone or DEFAULT_BACKBONE
+    if options.fine_tune:
+        return FineTuned(name, dataset, options.image_size)
+    frozen = Quantised if options.int8 else Frozen
+    return frozen(name, dataset, options.image_size, knows_traffic=has_validation)

@@ -29,6 +29,7 @@ class Recipe:
     min_epochs: int
     max_epochs: int
     trunk_rate: float = 1.0  # The trunk's learning rate, as a share of the head's.
+    mixup: float = 0.0  # The concentration of ReVaR's mixup, with validation data. 0 for none.
 
     def epochs_for(self, examples: int) -> int:
         epochs = math.ceil(self.steps / math.ceil(examples / self.batch_size))
@@ -68,6 +69,7 @@ class Plan:
     recipe: Recipe
     familiarity: Familiarity
     fixed_trunk: nn.Module | None = None
+    is_pretrained: bool = False  # Whether the cached features are good for a linear model.
     quantised: QuantisedBackbone | None = None  # Runs ahead of the fixed trunk.
 
 

@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 import timm
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from demur.datasets import Dataset
+from demur.datasets.disk_array import DiskArray
 from demur.errors import SettingsError, suggestion
 from demur.inputs import ImageSchema
 from demur.progress import track
 from demur.selection.scores import Indices
 from demur_training.data.examples import Examples
 from demur_training.networks.architecture import Plan, Recipe
+from demur_training.networks.frozen_head import plan_head
 from demur_training.networks.network import LastLayer, Network
 from demur_training.networks.pixels import Normalise, RandomShift, image_familiarity, survey
 from demur_training.networks.quantised import QuantisedBackbone
@@ -25,14 +28,11 @@ from demur_training.workspace import Workspace
 
 DEFAULT_BACKBONE = "resnet18"
 
-_WIDTH = 512
+Images = NDArray[Any] | DiskArray
+
 _BATCH = 32
 _CHECKPOINT_IMAGES = 256
-_SCALE_SAMPLE = 20_000
 _QUANTISING_IMAGES = 128
-_FROZEN_RECIPE = Recipe(
-    learning_rate=1e-3, weight_decay=0.5, batch_size=128, steps=2500, min_epochs=10, max_epochs=30
-)
 _FINE_TUNE_RECIPE = Recipe(
     learning_rate=2e-3,
     trunk_rate=0.1,
@@ -46,7 +46,7 @@ _FINE_TUNE_RECIPE = Recipe(
 
 class _Pretrained:
     def __init__(self, name: str, dataset: Dataset, image_size: int | None) -> None:
-        backbone = _load(name)
+        self.name, backbone = name, _load(name)
         config = backbone.pretrained_cfg
         if config.get("fixed_input_size"):
             size = config["input_size"][-1]
@@ -68,29 +68,27 @@ class _Pretrained:
 
 
 class Frozen(_Pretrained):
+    def __init__(
+        self, name: str, dataset: Dataset, image_size: int | None, *, knows_traffic: bool = False
+    ) -> None:
+        """With a sample of the traffic in hand, there is no change of style to guard against."""
+        super().__init__(name, dataset, image_size)
+        self.knows_traffic = knows_traffic
+
     def plan(
         self, examples: Examples, pool: Indices, workspace: Workspace, device: torch.device
     ) -> Plan:
+        features = self.features(examples.tensors, workspace, device)
+        return self.plan_head(features, pool, len(examples.classes), self.extractor)
+
+    def features(self, images: Images, workspace: Workspace, device: torch.device) -> Tensor:
         backbone = copy.deepcopy(self.extractor)
         backbone.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        features = _extract(lambda images: backbone(images.to(device)), examples, workspace)
-        return self._plan_head(features, examples, pool, self.extractor)
+        return _extract(lambda batch: backbone(batch.to(device)), images, workspace)
 
-    def _plan_head(
-        self, features: Tensor, examples: Examples, pool: Indices, backbone: nn.Module
-    ) -> Plan:
-        scale = _RootScale(features[pool[:: len(pool) // _SCALE_SAMPLE + 1]])
-        for chunk in features.split(_CHECKPOINT_IMAGES):
-            chunk.copy_(scale(chunk))
-
-        def build(_: Indices) -> Network:
-            stages = _StageDropout(self.width, self.pooled)
-            body = nn.Sequential(stages, nn.Dropout(0.5), nn.Linear(self.width, _WIDTH), nn.GELU())
-            last = LastLayer(_WIDTH, len(examples.classes), dropout=0.5)
-            return Network(nn.Identity(), body, last, self.width)
-
-        trunk = nn.Sequential(backbone, scale)
-        return Plan(features.numpy(), build, _FROZEN_RECIPE, self.familiarity, trunk)
+    def plan_head(self, features: Tensor, pool: Indices, classes: int, trunk: nn.Module) -> Plan:
+        robust = self.width if self.knows_traffic else self.pooled
+        return plan_head(features, pool, classes, robust, self.familiarity, trunk)
 
 
 class Quantised(Frozen):
@@ -101,8 +99,9 @@ class Quantised(Frozen):
     ) -> Plan:
         sample = np.random.default_rng(0).permutation(pool)[:_QUANTISING_IMAGES]
         backbone = QuantisedBackbone(self.extractor, torch.from_numpy(examples.tensors[sample]))
-        features = _extract(backbone, examples, workspace)
-        return replace(self._plan_head(features, examples, pool, nn.Identity()), quantised=backbone)
+        features = _extract(backbone, examples.tensors, workspace)
+        plan = self.plan_head(features, pool, len(examples.classes), nn.Identity())
+        return replace(plan, quantised=backbone)
 
 
 class FineTuned(_Pretrained):
@@ -144,46 +143,6 @@ class _ThreeStages(nn.Module):
         return torch.cat([early.mean((2, 3)), quadrants.flatten(1), pooled], dim=1)
 
 
-class _StageDropout(nn.Module):
-    """Hide the earlier stages from half of the training examples.
-
-    They carry colour and texture, and a head that leans on them fails when the style changes.
-    """
-
-    is_earlier: Tensor
-
-    def __init__(self, width: int, pooled: int) -> None:
-        super().__init__()
-        self.register_buffer("is_earlier", (torch.arange(width) < width - pooled).float())
-
-    def forward(self, features: Tensor) -> Tensor:
-        hidden = torch.rand_like(features[:, :1]).round() if self.training else 0.5
-        return features * (1 - hidden * self.is_earlier)
-
-
-class _RootScale(nn.Module):
-    """Take square roots, which even out the long tails of activations, and standardise."""
-
-    floor: Tensor
-    mean: Tensor
-    deviation: Tensor
-
-    def __init__(self, sample: Tensor) -> None:
-        super().__init__()
-        # A bare root is so steep at zero that rounding differences would show in the scores.
-        self.register_buffer("floor", 0.05 * sample.abs().mean() + 1e-12)
-        roots = self._root(sample)
-        deviation = roots.std(dim=0)
-        self.register_buffer("mean", roots.mean(dim=0))
-        self.register_buffer("deviation", deviation + 0.1 * deviation.mean() + 1e-12)
-
-    def _root(self, features: Tensor) -> Tensor:
-        return features / (features.abs() + self.floor).sqrt()
-
-    def forward(self, features: Tensor) -> Tensor:
-        return (self._root(features) - self.mean) / self.deviation
-
-
 def _load(name: str) -> Any:
     if ":" not in name and not timm.is_model(name):
         hint = suggestion(name, [*timm.list_models(), "small-cnn"])
@@ -198,18 +157,16 @@ def _load(name: str) -> Any:
 
 
 @torch.no_grad()
-def _extract(
-    backbone: Callable[[Tensor], Tensor], examples: Examples, workspace: Workspace
-) -> Tensor:
-    chunks = torch.arange(len(examples)).split(_CHECKPOINT_IMAGES)
+def _extract(backbone: Callable[[Tensor], Tensor], images: Images, workspace: Workspace) -> Tensor:
+    chunks = torch.arange(len(images)).split(_CHECKPOINT_IMAGES)
     features = torch.empty(0)
     for number, chunk in enumerate(track(chunks, "Extracting features", len(chunks))):
         done = workspace.load(f"features-{number}")
         if done is None:
-            batches = (examples.tensors[rows.numpy()] for rows in chunk.split(_BATCH))
-            done = torch.cat([backbone(torch.from_numpy(images)).cpu() for images in batches])
+            batches = (images[rows.numpy()] for rows in chunk.split(_BATCH))
+            done = torch.cat([backbone(torch.from_numpy(batch)).cpu() for batch in batches])
             workspace.save(f"features-{number}", done)
         if not number:
-            features = torch.empty(len(examples), done.shape[1])
+            features = torch.empty(len(images), done.shape[1])
         features[chunk] = done
     return features

@@ -1,6 +1,7 @@
 """The shape that every classifier has: trunk, hidden layers, dropout, last layer."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -51,11 +52,22 @@ class Network(nn.Module):
         self.body = body
         self.last = last
         self.feature_count = features
+        self.heads = nn.ModuleDict()  # Further last layers, for the methods that need them.
 
     def forward(self, inputs: Tensor) -> Activations:
         features = self.trunk(inputs)
-        hidden = self.body(features).reshape(-1, *self.last.weight.shape[:2])
-        return Activations(features, hidden)
+        return Activations(features, self.hidden(features))
+
+    def hidden(self, features: Tensor) -> Tensor:
+        hidden: Tensor = self.body(features)
+        return hidden.reshape(-1, *self.last.weight.shape[:2])
+
+    def add_head(self, name: str, outputs: int) -> None:
+        members, width, _ = self.last.weight.shape
+        self.heads[name] = LastLayer(width, outputs, self.last.dropout, members)
+
+    def head(self, name: str) -> LastLayer:
+        return cast(LastLayer, self.heads[name])
 
 
 def dropout_variance(pass_logits: Tensor) -> Tensor:

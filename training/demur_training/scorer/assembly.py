@@ -31,10 +31,10 @@ def assemble(
         logits=blend(raw_logits, distances),
         distances=distances,
         mc_variance=torch.cat([part.mc_variance for part in classified]),
-        instance_weight=torch.cat([part.fitted.weigher(part.features) for part in held_out]),
+        instance_weight=torch.cat([part.fitted.own_score(part.features) for part in held_out]),
     )
     wrong = evidence.logits.argmax(dim=1) != labels
     head = fit_head(measure_signals(evidence).double().numpy(), wrong.numpy())
     remoteness = torch.cat([part.fitted.remoteness(part.features) for part in held_out])
     edge = Edge.fit(remoteness, familiarity)
-    return classifier(final), UScorer(final.weigher, head, final.remoteness, edge).eval()
+    return classifier(final), UScorer(final.own_score, head, final.remoteness, edge).eval()

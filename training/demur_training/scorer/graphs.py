@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from demur_training.networks.network import Network, dropout_variance
-from demur_training.networks.weigher import Weigher
 from demur_training.scorer.blend import Blend
 from demur_training.scorer.head import Head
 from demur_training.scorer.novelty import Edge, Remoteness
@@ -61,7 +60,7 @@ class UScorer(nn.Module):
 
     weights: Tensor
 
-    def __init__(self, weigher: Weigher, head: Head, remoteness: Remoteness, edge: Edge) -> None:
+    def __init__(self, weigher: nn.Module, head: Head, remoteness: Remoteness, edge: Edge) -> None:
         super().__init__()
         self.weigher = weigher
         self.register_buffer("weights", torch.from_numpy(head.weights).float())

@@ -1,0 +1,116 @@
+"""Training with --validation and --unlabeled, and the list of doubtful labels."""
+
+import csv
+
+import numpy as np
+import pytest
+
+import demur_training
+from demur import DemurError, Predictor
+from running import demur
+from synthetic import loans, shape, write_csv, write_shapes
+
+CLEAN, CHECKED, FRESH = loans(1200, seed=1), loans(300, seed=3), loans(1000, seed=2)
+
+
+def accuracy(bundle):
+    decisions = Predictor(bundle).predict(FRESH)
+    best = [decision.candidates[0].label for decision in decisions]
+    return np.mean([label == row["outcome"] for label, row in zip(best, FRESH, strict=True)])
+
+
+@pytest.fixture(scope="module")
+def noisy(tmp_path_factory):
+    """Most loans that defaulted are on file as repaid. The checked file spells things its way."""
+    folder, random = tmp_path_factory.mktemp("noisy"), np.random.default_rng(0)
+    rows = [
+        row | {"outcome": "repaid"}
+        if row["outcome"] == "defaulted" and random.random() < 0.6
+        else row
+        for row in CLEAN
+    ]
+    checked = [*CHECKED, *CLEAN[:20], FRESH[0] | {"outcome": None}, FRESH[1] | {"outcome": "sold"}]
+    checked += [row | {"job": "pilot", "age": 90} for row in CHECKED[:10]]
+    respelt = [{name.upper(): row[name] for name in reversed(row)} for row in checked]
+    data = write_csv(folder / "filed.csv", rows)
+    validation = write_csv(folder / "checked.csv", respelt, delimiter=";")
+    options = "--target", "outcome", "--epochs", "20", "--validation", validation
+    result = demur("train", data, *options, "--out", folder / "revar")
+    return folder, rows, result.stderr
+
+
+def test_trusted_labels_undo_noise_that_outvotes_the_truth(noisy):
+    folder = noisy[0]
+    options = {"target": "outcome", "epochs": 20, "validation": folder / "checked.csv"}
+    erm = demur_training.train(folder / "filed.csv", folder / "erm", method="erm", **options)
+    assert accuracy(folder / "revar") > max(0.75, accuracy(erm) + 0.03)
+
+
+def test_calibration_cases_come_from_the_validation_data_alone(noisy):
+    folder, _, log = noisy
+    predictor = Predictor(folder / "revar")
+    data = predictor.bundle.manifest.data
+    assert {role: part.name for role, part in data.items()} == {
+        "training": "filed.csv",
+        "validation": "checked.csv",
+        "calibration": "checked.csv",
+    }
+    assert data["calibration"].rows == pytest.approx(165, abs=2)
+    assert data["training"].rows == pytest.approx(1180, abs=3)
+    assert "that are also in the validation data" in log
+    assert "pilot" in predictor.bundle.manifest.input.columns[2].categories
+    unseen = [r for r in CHECKED if predictor.try_encode(r).digest not in predictor.bundle.seen]
+    served = {round(decision.u_score, 4) for decision in predictor.predict(unseen)}
+    assert len(served) > 100
+    assert served <= {round(u, 4) for u in predictor.bundle.calibration.u_score.tolist()}
+    assert "validation data" in (folder / "revar" / "report.html").read_text()
+
+
+def test_the_wrong_labels_head_the_list(noisy):
+    folder, rows, log = noisy
+    with (folder / "revar" / "mislabelled.csv").open(newline="") as file:
+        listed = list(csv.DictReader(file))
+    places = [int(each["id"]) - 1 for each in listed]
+    assert [each["label"] for each in listed] == [rows[place]["outcome"] for place in places]
+    mended = [e["suggested"] == CLEAN[p]["outcome"] for e, p in zip(listed, places, strict=True)]
+    assert np.mean(mended[:50]) > 0.9
+    assert f"row {listed[0]['id']} is labelled 'repaid', but looks like 'defaulted'" in log
+
+
+def test_images_with_validation_and_unlabelled_folders(tmp_path):
+    data, validation = write_shapes(tmp_path / "a", 60), write_shapes(tmp_path / "b", 30, seed=1)
+    (data / "cross" / "007.png").rename(data / "disc" / "misfiled.png")
+    (unlabeled := tmp_path / "c").mkdir()
+    for number in range(10):
+        shape("disc", np.random.default_rng(number + 5)).save(unlabeled / f"{number}.png")
+    options = {"method": "revar-pv", "backbone": "small-cnn", "epochs": 25}
+    out = demur_training.train(
+        data, tmp_path / "out", validation=validation, unlabeled=unlabeled, **options
+    )
+    bundle = Predictor(out).bundle
+    sizes = {role: part.rows for role, part in bundle.manifest.data.items()}
+    assert sizes == {"training": 120, "validation": 30, "unlabeled": 10, "calibration": 30}
+    assert bundle.calibration.wrong.mean() < 0.15
+    first = (out / "mislabelled.csv").read_text().splitlines()[1]
+    assert first.startswith(f"{data / 'disc' / 'misfiled.png'},disc,cross,")
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        (CHECKED, {"method": "revar-pv"}, "needs --unlabeled"),
+        (CHECKED, {"unlabeled": "x.csv"}, "no use for --unlabeled"),
+        (CHECKED, {"method": "revar-pv", "unlabeled": "absent.csv"}, "absent.csv does not exist"),
+        (CHECKED[:12], {}, "--validation: there are only 12"),
+        (CLEAN[:200], {}, "needs data of its own"),
+        ([row | {"outcome": "good"} for row in CHECKED], {}, "labels that the model lacks"),
+        ([{"age": 30, "outcome": "late"}], {}, "lacks the columns"),
+    ],
+)
+def test_refusals(tmp_path, rows, options, message):
+    files = write_csv(tmp_path / "t.csv", CLEAN[:200]), write_csv(tmp_path / "v.csv", rows)
+    with pytest.raises(DemurError, match=message):
+        demur_training.train(
+            files[0], tmp_path / "out", target="outcome", validation=files[1], **options
+        )
+    assert set(tmp_path.iterdir()) == set(files)

@@ -1,0 +1,99 @@
+"""Decide what each example is for, when validation or unlabelled data stands beside the rest."""
+
+import logging
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from demur.checks import Inspected
+from demur.errors import DataError
+from demur.selection.scores import Indices
+from demur_training.data.splits import Fold, Split, calibration_size, split_examples
+
+logger = logging.getLogger(__name__)
+
+_ENOUGH_CALIBRATION_CASES = 2000
+
+
+def no_rows() -> Indices:
+    return np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The places of the examples that came from each of the user's data sets."""
+
+    training: Indices
+    validation: Indices | None = None
+    unlabeled: Indices = field(default_factory=no_rows)
+
+
+@dataclass(frozen=True)
+class Roles:
+    split: Split  # Of the validation data, if there is any, and else of the training data.
+    untrusted: Indices = field(default_factory=no_rows)  # With validation data: all the rest.
+    unlabeled: Indices = field(default_factory=no_rows)
+
+    @property
+    def pool(self) -> Indices:
+        """Every labelled example that shapes the model."""
+        return np.concatenate([self.untrusted, self.split.pool])
+
+    @property
+    def trusted(self) -> Indices:
+        return self.split.pool if len(self.untrusted) else no_rows()
+
+    def folds(self, count: int) -> list[Fold]:
+        return [
+            Fold(np.concatenate([self.untrusted, fold.train]), fold.validation)
+            for fold in self.split.folds(count)
+        ]
+
+
+def assign_roles(data: Inspected, sources: Sources, *, ordered: bool, seed: int) -> Roles:
+    if sources.validation is None:
+        split = split_examples(part_of(data, sources.training), ordered=ordered, seed=seed)
+        roles = Roles(split.placed(sources.training))
+    else:
+        part = part_of(data, sources.validation)
+        try:
+            split = split_examples(part, ordered=ordered, seed=seed, size=_half_or_enough)
+        except DataError as error:
+            raise DataError(f"--validation: {error}") from error
+        split = split.learning_only(part.labels >= 0).placed(sources.validation)
+        roles = Roles(split, _apart_from_validation(data, sources.training, sources.validation))
+    # Even without its label, a calibration case must not shape the model.
+    is_free = ~np.isin(data.clusters[sources.unlabeled], data.clusters[roles.split.calibration])
+    return replace(roles, unlabeled=sources.unlabeled[is_free])
+
+
+def _half_or_enough(clusters: int) -> int:
+    """Validation data is scarce, and it is all that a bound can rest on."""
+    return max(calibration_size(clusters), min(clusters // 2, _ENOUGH_CALIBRATION_CASES))
+
+
+def part_of(data: Inspected, which: Indices) -> Inspected:
+    return replace(
+        data,
+        rows=data.rows[which],
+        labels=data.labels[which],
+        digests=data.digests[which],
+        clusters=np.unique(data.clusters[which], return_inverse=True)[1],
+    )
+
+
+def _apart_from_validation(data: Inspected, training: Indices, validation: Indices) -> Indices:
+    """Where someone has checked some of the training labels, the checked copy is the one kept."""
+    apart: Indices = training[~np.isin(data.clusters[training], data.clusters[validation])]
+    shared = len(training) - len(apart)
+    cause = "are also in the validation data" + ", or share a group with it" * bool(
+        data.dataset.group
+    )
+    if shared > len(apart):
+        raise DataError(
+            f"{shared:,} of the {len(training):,} training inputs {cause}; --validation needs "
+            "data of its own"
+        )
+    if shared:
+        logger.warning("Not training on %d inputs that %s", shared, cause)
+    return apart

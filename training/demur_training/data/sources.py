@@ -1,0 +1,84 @@
+"""Read validation and unlabelled data as the training data is read, and join them to it."""
+
+import logging
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+
+from demur.checks import Inspected, inspect
+from demur.checks.repeats import find_clusters
+from demur.datasets import Dataset, class_indices
+from demur.datasets.dataset import OnDemand
+from demur.inputs import Encoded, Input, TableSchema
+from demur.inputs.cells import name_key
+from demur.selection.scores import Indices
+from demur_training.data.roles import Sources
+
+logger = logging.getLogger(__name__)
+
+
+def with_other_sources(
+    training: Inspected,
+    validation: Dataset | None,
+    unlabeled: Dataset | None,
+    collect: Callable[[Encoded], None],
+) -> tuple[Inspected, Sources]:
+    """Return all the examples as one data set. A label that is absent or no class is -1."""
+    parts, sources = [training], Sources(np.arange(len(training)))
+    if validation is not None:
+        part, labelled = _label(_read(validation, training, collect))
+        sources = replace(sources, validation=len(training) + labelled)
+        parts.append(part)
+    if unlabeled is not None:
+        part = _read(unlabeled, training, collect)
+        sources = replace(sources, unlabeled=sum(map(len, parts)) + np.arange(len(part)))
+        parts.append(part)
+    return join(parts), sources
+
+
+def join(parts: Sequence[Inspected]) -> Inspected:
+    """The first part gives the whole its name, schema and classes."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    datasets = [part.dataset for part in parts]
+    starts = list(accumulate(map(len, datasets), initial=0))
+
+    def input_at(row: int) -> Input:
+        number = bisect_right(starts, row) - 1
+        return datasets[number].inputs[row - starts[number]]
+
+    names = first.schema.names if isinstance(first.schema, TableSchema) else ()
+    tables = [{name_key(n): cells for n, cells in each.columns.items()} for each in datasets]
+    dataset = replace(
+        first.dataset,
+        ids=[name for each in datasets for name in each.ids],
+        inputs=OnDemand(starts[-1], input_at),
+        labels=[label for each in datasets for label in each.labels],
+        groups=[group for each in datasets for group in each.groups or [None] * len(each)],
+        columns={n: [cell for table in tables for cell in table[name_key(n)]] for n in names},
+    )
+    rows = np.concatenate([part.rows + start for part, start in zip(parts, starts, strict=False)])
+    digests = np.concatenate([part.digests for part in parts])
+    labels = np.concatenate([part.labels for part in parts])
+    clusters = find_clusters(dataset, rows, digests)
+    return Inspected(dataset, first.schema, first.classes, rows, labels, digests, clusters)
+
+
+def _read(dataset: Dataset, like: Inspected, collect: Callable[[Encoded], None]) -> Inspected:
+    def report(finding: str) -> None:
+        logger.warning("%s: %s", dataset.path, finding)
+
+    part = inspect(dataset, like.schema, report, labelled=False, collect=collect)
+    return replace(part, classes=like.classes, labels=np.full(len(part), -1))
+
+
+def _label(part: Inspected) -> tuple[Inspected, Indices]:
+    """Return the part with its labels, and the places of the examples that have one."""
+    rows, names = part.dataset.labelled_rows()
+    known = np.full(len(part.dataset), -1)
+    known[rows] = class_indices(names, part.classes)
+    return replace(part, labels=known[part.rows]), np.flatnonzero(np.isin(part.rows, rows))
