@@ -1,0 +1,55 @@
+"""A frozen backbone's features for a data set, computed once and kept in the work folder."""
+
+import hashlib
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from demur.checks import inspect
+from demur.datasets import Dataset
+from demur.datasets.disk_array import DiskArray
+from demur_training.networks.backbones import Frozen
+from demur_training.workspace import Workspace
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Features:
+    """One entry for each readable image."""
+
+    rows: Tensor  # Places in the data set.
+    digests: Tensor  # As signed integers, which torch can store.
+    values: Tensor
+
+
+def cache_key(dataset: Dataset, backbone: Frozen) -> str:
+    """Lists of the same files share a key, whatever their labels."""
+    archive = dataset.path.resolve() if dataset.path.suffix == ".npz" else ""
+    identity = f"{archive} {backbone.name} {backbone.schema.size} {list(dataset.ids)}"
+    return hashlib.sha256(identity.encode()).hexdigest()[:16]
+
+
+def features_of(dataset: Dataset, backbone: Frozen, work: Path, device: torch.device) -> Features:
+    key = cache_key(dataset, backbone)
+    cache = Workspace(work / "features", "all")
+    if saved := cache.load(key):
+        return Features(**saved)
+    pixels = DiskArray(backbone.schema.synthetic(np.random.default_rng(0)).tensor, work)
+    data = inspect(
+        dataset,
+        backbone.schema,
+        logger.warning,
+        labelled=False,
+        collect=lambda encoded: pixels.append(encoded.tensor),
+    )
+    chunks = Workspace(work / key, key)
+    rows, digests = torch.from_numpy(data.rows), torch.from_numpy(data.digests.view(np.int64))
+    features = Features(rows, digests, backbone.features(pixels, chunks, device))
+    cache.save(key, vars(features))
+    chunks.remove()
+    return features

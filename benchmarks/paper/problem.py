@@ -1,0 +1,133 @@
+"""A setting's data, as labelled features."""
+
+import csv
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from scipy.stats import truncnorm
+from torch import Tensor
+
+from benchmarks.paper.features import features_of
+from benchmarks.paper.settings import Setting
+from demur.checks import Inspected
+from demur.checks.repeats import find_clusters
+from demur.datasets import Dataset, class_indices, read_for_model, read_for_training
+from demur.selection.scores import Indices
+from demur_training.data.roles import part_of
+from demur_training.networks.backbones import Frozen
+
+_CLEAN_EXAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Part:
+    data: Inspected
+    features: Tensor
+
+    def select(self, which: Indices) -> Self:
+        return replace(self, data=part_of(self.data, which), features=self.features[which])
+
+    def relabel(self, labels: Indices) -> Self:
+        return replace(self, data=replace(self.data, labels=labels))
+
+
+@dataclass(frozen=True)
+class Problem:
+    backbone: Frozen
+    train: Part
+    test: Part
+    validation: Part | None
+    unlabeled: Part | None
+    true_labels: Indices | None  # For `train`.
+    votes: Tensor | None  # For `test`: (n, classes) shares.
+
+    @classmethod
+    def load(
+        cls, setting: Setting, folder: Path, backbone_name: str, work: Path, device: torch.device
+    ) -> Self:
+        training = read_for_training(folder / setting.train, None, has_header=True)
+        backbone = Frozen(backbone_name, training, None)
+        classes = tuple(sorted(set(training.labelled_rows()[1])))
+
+        def encode(dataset: Dataset, labelled: bool = True) -> Part:
+            features = features_of(dataset, backbone, work, device)
+            rows, digests = features.rows.numpy(), features.digests.numpy().view(np.uint64)
+            labels = np.full(len(dataset), -1)
+            if labelled:
+                places, names = dataset.labelled_rows()
+                labels[places] = class_indices(names, classes)
+            clusters = find_clusters(dataset, rows, digests)
+            data = Inspected(
+                dataset, backbone.schema, classes, rows, labels[rows], digests, clusters
+            )
+            usable = np.flatnonzero((data.labels >= 0) | (not labelled))
+            return Part(data, features.values).select(usable)
+
+        def read(path: str, labelled: bool = True) -> Part:
+            dataset = read_for_model(folder / path, backbone.schema, labelled=labelled)
+            return encode(dataset, labelled)
+
+        train, test = encode(training), read(setting.test)
+        truth = None
+        if setting.true_labels:
+            right = read(setting.true_labels).data
+            by_image = dict(zip(right.digests.tolist(), right.labels.tolist(), strict=True))
+            truth = np.array([by_image[digest] for digest in train.data.digests.tolist()])
+        return cls(
+            backbone=backbone,
+            train=train,
+            test=test,
+            validation=read(setting.validation) if setting.validation else None,
+            unlabeled=read(setting.unlabeled, labelled=False) if setting.unlabeled else None,
+            true_labels=truth,
+            votes=_read_votes(folder / setting.votes, test.data) if setting.votes else None,
+        )
+
+    def drawn(self, setting: Setting, seed: int) -> Self:
+        """Make the parts that the setting leaves to chance."""
+        random = np.random.default_rng(seed)
+        if setting.flip_rate:
+            count = len(self.train.data)
+            clean, rest = np.split(random.permutation(count), [min(_CLEAN_EXAMPLES, count // 5)])
+            train = self.train.select(np.sort(rest))
+            pooled = train.features[:, -self.backbone.pooled :]
+            noisy = train.relabel(flip(train.data.labels, pooled, setting.flip_rate, random))
+            validation = self.train.select(np.sort(clean))
+            return replace(self, train=noisy, validation=validation, true_labels=train.data.labels)
+        if setting.target_labels:
+            # The same test half for every seed.
+            shuffled = np.random.default_rng(0).permutation(len(self.test.data))
+            test, spare = np.array_split(shuffled, 2)
+            labelled, unlabeled = np.split(random.permutation(spare), [setting.target_labels])
+            return replace(
+                self,
+                test=self.test.select(test),
+                validation=self.test.select(labelled),
+                unlabeled=self.test.select(unlabeled),
+            )
+        return self
+
+
+def flip(labels: Indices, features: Tensor, rate: float, random: np.random.Generator) -> Indices:
+    """Each example has its own chance of a flip, and its features decide to which class."""
+    classes, spread = labels.max() + 1, 0.1
+    chance = truncnorm(-rate / spread, (1 - rate) / spread, rate, spread).rvs(len(labels), random)
+    standard = ((features - features.mean(0)) / (features.std(0) + 1e-6)).numpy()
+    flipped = labels.copy()
+    for label in range(classes):
+        own = np.flatnonzero((labels == label) & (random.random(len(labels)) < chance))
+        pull = standard[own] @ random.standard_normal((standard.shape[1], classes))
+        pull[:, label] = -np.inf
+        flipped[own] = (pull + random.gumbel(size=pull.shape)).argmax(axis=1)
+    return flipped
+
+
+def _read_votes(path: Path, test: Inspected) -> Tensor:
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        by_image = {(path.parent / row["path"]).resolve(): row for row in csv.DictReader(file)}
+    rows = [by_image[Path(test.dataset.ids[row]).resolve()] for row in test.rows]
+    votes = torch.tensor([[float(row[name]) for name in test.classes] for row in rows])
+    return votes / votes.sum(dim=1, keepdim=True)
