@@ -19,6 +19,8 @@ from demur_training.wrapping.options import Options
 
 logger = logging.getLogger(__name__)
 
+_MAX_CALIBRATION_CASES = 10_000
+
 
 def first_look(path: Path, options: Options) -> Dataset:
     """Read data before its schema is known."""
@@ -56,7 +58,9 @@ def prepare(
         keep=list(dataset.columns),  # What the model reads is not ours to question.
         collect=lambda encoded: None if dataset.columns else pixels.append(encoded.tensor),
     )
-    split = split_examples(data, ordered=options.split == "ordered", seed=options.seed)
+    split = split_examples(
+        data, ordered=options.split == "ordered", seed=options.seed, size=_calibration_size
+    )
     labels = np.array([class_of[name] for name in data.classes], np.int64)[data.labels]
     data = replace(data, classes=classes, labels=labels)
     if isinstance(schema, ImageSchema):
@@ -67,6 +71,11 @@ def prepare(
     examples = Examples(**vars(replace(data, schema=schema)), tensors=tensors, warnings=warnings)
     _report_unseen(examples)
     return examples, split
+
+
+def _calibration_size(clusters: int) -> int:
+    """More than in training, since the rest has only a few numbers to fit."""
+    return min(clusters // 2, _MAX_CALIBRATION_CASES)
 
 
 def _with_ranges(schema: TableSchema, dataset: Dataset, rows: Indices) -> TableSchema:
