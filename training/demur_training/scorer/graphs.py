@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from demur_training.networks.network import Network, dropout_variance
@@ -58,13 +57,10 @@ class Classifier(nn.Module):
 class UScorer(nn.Module):
     """The probability that the prediction is wrong, and novelty, which is unfamiliar above 1."""
 
-    weights: Tensor
-
     def __init__(self, weigher: nn.Module, head: Head, remoteness: Remoteness, edge: Edge) -> None:
         super().__init__()
         self.weigher = weigher
-        self.register_buffer("weights", torch.from_numpy(head.weights).float())
-        self.bias = head.bias
+        self.head = head
         self.remoteness = remoteness
         self.edge = edge
 
@@ -73,7 +69,5 @@ class UScorer(nn.Module):
     ) -> Uncertainty:
         weight = self.weigher(features)
         signals = measure_signals(Evidence(logits, distances, mc_variance, weight))
-        log_odds = (signals * self.weights).sum(dim=1) + self.bias
-        # ONNX Runtime's Sigmoid rounds small values to zero, which would tie the safest inputs.
-        u_score = 1 / (1 + (-log_odds).clamp(max=80).exp())
+        u_score = self.head.probability(signals)
         return Uncertainty(u_score, weight, self.edge(self.remoteness(features)))
