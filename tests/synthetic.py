@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from pathlib import Path
 
 import numpy as np
@@ -80,3 +81,17 @@ def outcomes(u_score, wrong, predicted=None, unfamiliar=None):
         instance_weight=np.zeros(count),
         unfamiliar=np.zeros(count, bool) if unfamiliar is None else np.asarray(unfamiliar),
     )
+
+
+def local_backbone(folder, name):
+    """One of timm's tiny architectures with seeded weights, so that no download is needed."""
+    import timm  # Here, so that the tests of serving do not load torch.
+    import torch
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    model = timm.create_model(name)
+    save_file(model.state_dict(), folder / "model.safetensors")
+    config = {"architecture": name, "pretrained_cfg": model.pretrained_cfg}
+    (folder / "config.json").write_text(json.dumps(config))
+    return f"local-dir:{folder}"

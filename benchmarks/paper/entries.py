@@ -61,7 +61,7 @@ def _validated(*methods: str) -> tuple[Entry, ...]:
     return tuple(Entry(f"`{method}`", method, validation=True) for method in methods)
 
 
-_PUBLISHED = Entry("ReVaR's weights alone", "published", validation=True)
+_PUBLISHED = Entry("ReVaR's weights alone", "published", True, is_extra=True)
 _POOLED = Entry("`erm`, also trained on the validation rows", "pooled", True, is_extra=True)
 _UNWEIGHTED = Entry("`revar` without its weights", "unweighted", validation=True)
 

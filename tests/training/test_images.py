@@ -1,15 +1,11 @@
-import json
 
 import numpy as np
 import onnx
 import pytest
-import timm
-import torch
-from safetensors.torch import save_file
 
 import demur_training
 from demur import DemurError, Predictor
-from synthetic import shape, write_shapes
+from synthetic import local_backbone, shape, write_shapes
 
 
 @pytest.fixture(scope="module")
@@ -17,16 +13,6 @@ def shapes(tmp_path_factory):
     folder = write_shapes(tmp_path_factory.mktemp("shapes"), each=100)
     (folder / "disc" / "broken.png").write_bytes(b"not a picture")
     return folder
-
-
-def local_backbone(folder, name):
-    """One of timm's tiny architectures with seeded weights, so that no download is needed."""
-    torch.manual_seed(0)
-    model = timm.create_model(name)
-    save_file(model.state_dict(), folder / "model.safetensors")
-    config = {"architecture": name, "pretrained_cfg": model.pretrained_cfg}
-    (folder / "config.json").write_text(json.dumps(config))
-    return f"local-dir:{folder}"
 
 
 def accuracy(bundle):

@@ -4,6 +4,8 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
@@ -16,15 +18,15 @@ from demur.bundle import Bundle, Manifest, check_destination, write_bundle
 from demur.bundle.manifest import sha256
 from demur.errors import BundleError, SettingsError, describe, suggestion
 from demur.runtime.devices import DeviceName
-from demur.runtime.model import MAX_BATCH_SIZE, Model
-from demur.scoring import ScoredData
-from demur.selection.scores import Indices, Outcomes
+from demur.runtime.model import Model
+from demur.selection.scores import Indices
+from demur_training.calibration import score_examples
 from demur_training.data.examples import Examples
-from demur_training.data.preparation import Paths, Prepared, prepare
+from demur_training.data.preparation import Paths, prepare
 from demur_training.devices import training_device
 from demur_training.export import check_parity, export_graphs
 from demur_training.fitting.crossfit import cross_fit
-from demur_training.fitting.suspects import SUSPECTS, rank_suspects, write_suspects
+from demur_training.fitting.suspects import SUSPECTS, log_suspects, rank_suspects, suspects_as_csv
 from demur_training.fitting.trainer import Job
 from demur_training.methods import METHODS
 from demur_training.networks import choose_architecture
@@ -128,19 +130,21 @@ def _train(
     labels = torch.from_numpy(examples.labels)
     job = Job(plan, labels, roles, epochs, options.seed, device, workspace)
     final, held_out = cross_fit(job, METHODS[options.method])
-    suspects = rank_suspects(job, data.sources.training, final, held_out)
+    suspects = rank_suspects(job, data.sources.training, final, held_out).doubted
     classifier, scorer = assemble(final, held_out, plan.familiarity, options.seed)
     if plan.fixed_trunk is not None:
         classifier.network.trunk = plan.fixed_trunk
 
     logger.info("Exporting to ONNX, checking against torch and calibrating")
     graphs, model = _export(classifier, scorer, plan.quantised, examples, roles.pool)
-    scored = _calibrate(model, data)
+    scored = score_examples(model, examples, roles.split.calibration)
+    scored = replace(scored, dataset=data.calibration_source)
     seen = np.unique(examples.digests[np.concatenate([roles.pool, roles.unlabeled])])
     bundle = Bundle(manifest, *graphs, scored.outcomes, seen)
-    write_bundle(bundle, out, lambda stored: render_report(stored, scored, examples=show_examples))
+    report = partial(render_report, scored=scored, examples=show_examples)
+    write_bundle(bundle, out, report, beside={SUSPECTS: suspects_as_csv(suspects, examples)})
     workspace.remove()
-    write_suspects(suspects, examples, out / SUSPECTS)
+    log_suspects(suspects, examples, out / SUSPECTS)
 
 
 def _export(
@@ -160,16 +164,6 @@ def _export(
     model = Model(*graphs, device="cpu")
     check_parity(model, lambda batch: classifier(front(batch)), scorer, sample)
     return graphs, model
-
-
-def _calibrate(model: Model, data: Prepared) -> ScoredData:
-    examples, rows = data.examples, data.roles.split.calibration
-    batches = np.split(rows, range(MAX_BATCH_SIZE, len(rows), MAX_BATCH_SIZE))
-    scores = [each for batch in batches for each in model.score(examples.encoded(batch))]
-    outcomes = Outcomes.collect(scores, examples.labels[rows].tolist())
-    return ScoredData(
-        data.calibration_source, examples.rows[rows], outcomes, examples.digests[rows]
-    )
 
 
 @contextmanager

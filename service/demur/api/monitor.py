@@ -21,6 +21,7 @@ from demur.selection.scores import Flags, Floats, Outcomes
 # Fewer decisions show a drift of 0.1 by chance alone.
 _DRIFT_DECISIONS = 200
 _COUNTING_SECONDS = 60
+_QUICK_COUNT_SECONDS = 1
 _LONGEST_PAUSE_SECONDS = 300
 _DAY = timedelta(days=1)
 
@@ -52,7 +53,9 @@ class Quality(BaseModel):
     audited: AuditedError = Field(description="Under the model and the policy in force.")
     audited_last_day: AuditedError = Field(description="Those of them from the last 24 hours.")
     history: list[Audits] = Field(description="For every model, and each of its policies.")
-    counted_at: datetime | None = Field(description="Of the audits; old if the database is down.")
+    counted_at: datetime | None = Field(
+        description="Of the audits; old if the database is down or slow."
+    )
 
 
 class Monitor:
@@ -67,6 +70,7 @@ class Monitor:
         self._counts: list[AuditCount] = []
         self._last_day: list[AuditCount] = []
         self._counted_at: datetime | None = None
+        self._count_took = 0.0
 
     def traffic(self) -> Traffic:
         recent, predictor = self._board.recent(), self._control.predictor
@@ -95,7 +99,8 @@ class Monitor:
         )
 
     async def quality(self) -> Quality:
-        if self._storage.is_up:
+        # The console asks every few seconds, so a large log is counted only in the background.
+        if self._storage.is_up and self._count_took < _QUICK_COUNT_SECONDS:
             with suppress(DatabaseError):
                 await self._count()
         groups: dict[tuple[str, int | None], list[AuditCount]] = defaultdict(list)
@@ -130,7 +135,7 @@ class Monitor:
 
         now, oldest = datetime.now(UTC), self._storage.kept_since()
         self._counts, self._last_day = await since(oldest), await since(max(oldest, now - _DAY))
-        self._counted_at = now
+        self._counted_at, self._count_took = now, (datetime.now(UTC) - now).total_seconds()
 
 
 def _unfamiliar_last(inputs: Recent | Outcomes) -> Floats:

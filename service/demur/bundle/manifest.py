@@ -36,7 +36,9 @@ class Manifest(BaseModel):
 
     classes: tuple[str, ...] = Field(min_length=2)
     input: InputSchema
-    data: dict[str, DataSummary] = Field(description="By role: `training` and `calibration`.")
+    data: dict[str, DataSummary] = Field(
+        description="By role, such as `training` or `calibration`."
+    )
     settings: dict[str, JsonValue] = Field(description="How it was trained. Serving ignores it.")
 
 

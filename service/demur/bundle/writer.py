@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -36,8 +36,16 @@ def check_destination(folder: Path) -> None:
         raise BundleError(f"cannot create {folder}: {parent} is not a writable folder")
 
 
-def write_bundle(bundle: Bundle, folder: Path, render_report: Callable[[Bundle], str]) -> Bundle:
-    """Store the bundle with its report, and return it with its version."""
+def write_bundle(
+    bundle: Bundle,
+    folder: Path,
+    render_report: Callable[[Bundle], str],
+    beside: Mapping[str, bytes] | None = None,
+) -> Bundle:
+    """Store the bundle with its report, and return it with its version.
+
+    Files `beside` it appear with it, but are not in the manifest, and so may be deleted.
+    """
     calibration, seen = io.BytesIO(), io.BytesIO()
     np.savez_compressed(calibration, **asdict(bundle.calibration))
     np.save(seen, bundle.seen)
@@ -59,7 +67,7 @@ def write_bundle(bundle: Bundle, folder: Path, render_report: Callable[[Bundle],
     files[REPORT] = render_report(bundle).encode()
     checksums[REPORT] = sha256(files[REPORT])
     files[MANIFEST] = (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode()
-    _publish(files, folder)
+    _publish({**files, **(beside or {})}, folder)
     return bundle
 
 

@@ -1,7 +1,7 @@
 """`demur train`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Option
 
@@ -15,6 +15,7 @@ from demur.cli.options import (
     KeepOption,
     NoHeaderOption,
     OutOption,
+    SplitOption,
     TargetOption,
 )
 from demur.cli.summary import print_new_bundle
@@ -30,10 +31,7 @@ def train(
     keep: KeepOption = None,
     no_header: NoHeaderOption = False,
     group: GroupOption = None,
-    split: Annotated[
-        Literal["random", "ordered"],
-        Option(help="`ordered` validates and calibrates on the last rows, taken as the newest."),
-    ] = "random",
+    split: SplitOption = "random",
     validation: Annotated[
         Path | None,
         Option(

@@ -1,6 +1,7 @@
 """Find the examples whose labels the network disbelieves most."""
 
 import csv
+import io
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,6 +37,11 @@ class Verdicts:
     def doubt(self) -> Floats:
         return self.rival_probability - self.label_probability
 
+    @property
+    def doubted(self) -> "Verdicts":
+        """Those for which another class is likelier than the label."""
+        return self.select(np.flatnonzero(self.doubt > 0))
+
     def select(self, which: Indices) -> "Verdicts":
         return Verdicts(**{name: array[which] for name, array in vars(self).items()})
 
@@ -54,30 +60,25 @@ def rank_suspects(
     return _join(groups).select(np.argsort(np.concatenate(quantiles), kind="stable"))
 
 
-def write_suspects(verdicts: Verdicts, data: Inspected, path: Path) -> None:
-    """List those for which another class is likelier than the label, and log the first few."""
-    doubted = verdicts.select(np.flatnonzero(verdicts.doubt > 0))
-    rows = data.rows[doubted.examples].tolist()
-    labels, rivals = (
-        [data.classes[number] for number in numbers]
-        for numbers in (data.labels[doubted.examples], doubted.rival)
-    )
+def suspects_as_csv(suspects: Verdicts, data: Inspected) -> bytes:
     columns = {
-        "id": [data.dataset.ids[row] for row in rows],
-        "label": labels,
-        "suggested": rivals,
-        "label_probability": doubted.label_probability.round(4).tolist(),
-        "suggested_probability": doubted.rival_probability.round(4).tolist(),
+        "id": [data.dataset.ids[row] for row in data.rows[suspects.examples].tolist()],
+        "label": [data.classes[label] for label in data.labels[suspects.examples]],
+        "suggested": [data.classes[label] for label in suspects.rival],
+        "label_probability": suspects.label_probability.round(4).tolist(),
+        "suggested_probability": suspects.rival_probability.round(4).tolist(),
     }
-    # A file's name need not be valid Unicode.
-    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
-    if rows:
-        logger.info("Most likely to be mislabelled, of %s listed in %s:", f"{len(rows):,}", path)
-    for row, label, rival in zip(rows[:_LOGGED], labels, rivals, strict=False):
-        logger.info(
-            "  %s is labelled %r, but looks like %r", data.dataset.locate(row), label, rival
-        )
+    text = io.StringIO()
+    csv.writer(text).writerows([columns, *zip(*columns.values(), strict=True)])
+    return text.getvalue().encode(errors="backslashreplace")  # A file's name may be no Unicode.
+
+
+def log_suspects(suspects: Verdicts, data: Inspected, path: Path) -> None:
+    if count := len(suspects.examples):
+        logger.info("Most likely to be mislabelled, of %s listed in %s:", f"{count:,}", path)
+    for example, rival in zip(suspects.examples[:_LOGGED], suspects.rival, strict=False):
+        place, label = data.dataset.locate(data.rows[example]), data.classes[data.labels[example]]
+        logger.info("  %s is labelled %r, but looks like %r", place, label, data.classes[rival])
 
 
 @torch.no_grad()
