@@ -29,7 +29,8 @@ class Features:
 
 def cache_key(dataset: Dataset, backbone: Frozen) -> str:
     """Lists of the same files share a key, whatever their labels."""
-    archive = dataset.path.resolve() if dataset.path.suffix == ".npz" else ""
+    # An archive's ids are row numbers, which its parts can share.
+    archive = (dataset.path.resolve(), dataset.labels) if dataset.path.suffix == ".npz" else ""
     identity = f"{archive} {backbone.name} {backbone.schema.size} {list(dataset.ids)}"
     return hashlib.sha256(identity.encode()).hexdigest()[:16]
 

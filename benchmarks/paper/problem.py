@@ -1,9 +1,10 @@
 """A setting's data, as labelled features."""
 
 import csv
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -15,11 +16,16 @@ from benchmarks.paper.settings import Setting
 from demur.checks import Inspected
 from demur.checks.repeats import find_clusters
 from demur.datasets import Dataset, class_indices, read_for_model, read_for_training
+from demur.errors import DataError
 from demur.selection.scores import Indices
 from demur_training.data.roles import part_of
 from demur_training.networks.backbones import Frozen
 
+K = TypeVar("K")
+V = TypeVar("V")
+
 _CLEAN_EXAMPLES = 1000
+_MOST_SHARED = 0.02  # Public sets have a few duplicates across their parts.
 
 
 @dataclass(frozen=True)
@@ -73,14 +79,24 @@ class Problem:
         train, test = encode(training), read(setting.test)
         truth = None
         if setting.true_labels:
-            right = read(setting.true_labels).data
+            right = encode(
+                read_for_training(folder / setting.true_labels, None, has_header=True)
+            ).data
             by_image = dict(zip(right.digests.tolist(), right.labels.tolist(), strict=True))
-            truth = np.array([by_image[digest] for digest in train.data.digests.tolist()])
+            digests = train.data.digests.tolist()
+            truth = np.array(_look_up(by_image, digests, train.data, setting.true_labels))
+        validation = read(setting.validation) if setting.validation else None
+        for part in filter(None, (train, validation)):
+            if np.isin(test.data.digests, part.data.digests).mean() > _MOST_SHARED:
+                raise DataError(
+                    f"the test images overlap with {part.data.dataset.path}. Of data that comes "
+                    "split, only --train takes the training part; name the other parts' folders"
+                )
         return cls(
             backbone=backbone,
             train=train,
             test=test,
-            validation=read(setting.validation) if setting.validation else None,
+            validation=validation,
             unlabeled=read(setting.unlabeled, labelled=False) if setting.unlabeled else None,
             true_labels=truth,
             votes=_read_votes(folder / setting.votes, test.data) if setting.votes else None,
@@ -125,9 +141,17 @@ def flip(labels: Indices, features: Tensor, rate: float, random: np.random.Gener
     return flipped
 
 
+def _look_up(table: Mapping[K, V], keys: Sequence[K], data: Inspected, source: str) -> list[V]:
+    for row, key in zip(data.rows.tolist(), keys, strict=True):
+        if key not in table:
+            raise DataError(f"{source} has no entry for {data.dataset.locate(row)}")
+    return [table[key] for key in keys]
+
+
 def _read_votes(path: Path, test: Inspected) -> Tensor:
     with path.open(newline="", encoding="utf-8-sig") as file:
         by_image = {(path.parent / row["path"]).resolve(): row for row in csv.DictReader(file)}
-    rows = [by_image[Path(test.dataset.ids[row]).resolve()] for row in test.rows]
+    images = [Path(test.dataset.ids[row]).resolve() for row in test.rows]
+    rows = _look_up(by_image, images, test, str(path))
     votes = torch.tensor([[float(row[name]) for name in test.classes] for row in rows])
     return votes / votes.sum(dim=1, keepdim=True)

@@ -30,7 +30,9 @@ class Study:
     _loaded: dict[Setting, Problem] = field(default_factory=dict)
 
     def results(self, setting: Setting, entry: Entry) -> list[Figures]:
-        identity = hashlib.sha256(f"{setting} {self.backbone}".encode()).hexdigest()[:8]
+        identity = hashlib.sha256(
+            f"{self.data.resolve()} {setting} {self.backbone}".encode()
+        ).hexdigest()[:8]
         name = f"{setting.name}-{identity}-{entry.key}"
 
         def compute(seed: int, rate: float) -> Figures:

@@ -7,10 +7,10 @@ from synthetic import local_backbone, write_csv, write_shapes
 
 def test_another_data_set_as_folders_and_lists_and_a_second_run_repeats_nothing(tmp_path):
     for seed, part in enumerate(("train", "checked", "test")):
-        write_shapes(tmp_path / part, each=25, seed=seed)
+        write_shapes(tmp_path / part, each=20, seed=seed)
     files = sorted(path.relative_to(tmp_path) for path in tmp_path.glob("train/*/*"))
     rows = [{"path": path, "label": path.parent.name} for path in files]
-    write_csv(tmp_path / "noisy.csv", [row | {"label": "disc"} for row in rows[:5]] + rows[5:])
+    write_csv(tmp_path / "noisy.csv", [row | {"label": "disc"} for row in rows[:4]] + rows[4:])
     command = [sys.executable, "-m", "benchmarks.paper", tmp_path, tmp_path / "work"]
     command += ["--train", "noisy.csv", "--test", "test", "--validation", "checked"]
     command += ["--true-labels", "train", "--tables", "noise", "--seeds", "1"]

@@ -1,4 +1,3 @@
-
 import numpy as np
 import onnx
 import pytest
@@ -34,8 +33,8 @@ def test_small_cnn(shapes, tmp_path, caplog, device):
 @pytest.mark.parametrize(
     ("name", "options", "size"),
     [
-        ("test_resnet", {}, 112),
-        ("test_resnet", {"int8": True}, 112),
+        ("test_resnet", {"epochs": 30}, 112),
+        ("test_resnet", {"int8": True, "epochs": 30}, 112),
         ("test_vit", {"epochs": 10}, 160),
         ("test_resnet", {"fine_tune": True, "image_size": 48}, 48),
     ],

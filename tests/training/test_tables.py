@@ -186,6 +186,9 @@ def test_dates_groups_order_and_hostile_labels_from_training_to_serving(tmp_path
     assert seen == [True] * 512 + [False] * 88
     assert len(predictor.bundle.calibration) == 30
     assert "<script" not in (out / "report.html").read_text()
+    doubted = (out / "mislabelled.csv").read_text()
+    assert ",'=1+1," in doubted
+    assert ",=" not in doubted
 
     spellings = ("03/04/2020", "2020-04-03", "3 April 2020", date(2020, 4, 3), "2020-03-04")
     *same, other = predictor.predict([rows[0] | {"opened": each} for each in spellings])

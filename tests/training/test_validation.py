@@ -7,8 +7,11 @@ import pytest
 
 import demur_training
 from demur import DemurError, Predictor
+from demur_training.data.preparation import Paths, prepare
+from demur_training.networks.tables import TableEnsemble
+from demur_training.options import Options
 from running import demur
-from synthetic import loans, shape, write_csv, write_shapes
+from synthetic import BRANCHES, JOBS, loans, shape, write_csv, write_shapes
 
 CLEAN, CHECKED, FRESH = loans(1200, seed=1), loans(300, seed=3), loans(1000, seed=2)
 
@@ -114,3 +117,43 @@ def test_refusals(tmp_path, rows, options, message):
             files[0], tmp_path / "out", target="outcome", validation=files[1], **options
         )
     assert set(tmp_path.iterdir()) == set(files)
+
+
+def prepared(folder, training, validation, unlabeled=None, **chosen):
+    """Stop short of training."""
+    files = (
+        rows and write_csv(folder / f"{n}.csv", rows)
+        for n, rows in enumerate((training, validation, unlabeled))
+    )
+    paths = Paths(*files)
+    usual = dict.fromkeys(Options.model_fields) | {"drop": (), "keep": (), "split": "random"}
+    usual |= {"has_header": True, "fine_tune": False, "int8": False, "method": "revar", "seed": 0}
+    options = Options(**usual | {"target": "outcome"} | chosen)
+    dataset = paths.read_training(options)
+    return prepare(paths, dataset, TableEnsemble(dataset, options).schema, options, folder)
+
+
+def test_a_spreadsheets_respellings_are_no_new_categories(tmp_path):
+    respelt = [r | {"job": r["job"].title(), "branch": r["branch"].lstrip("0")} for r in CHECKED]
+    job, branch = prepared(tmp_path, CLEAN, respelt).examples.schema.columns[2:]
+    assert (set(job.categories), set(branch.categories)) == (set(JOBS), set(BRANCHES))
+
+
+def test_unlabelled_copies_of_calibration_cases_are_not_used(tmp_path):
+    def coarse(rows, tag):
+        return [{"age": r["age"], "outcome": r["outcome"], "who": f"{tag}{r['id']}"} for r in rows]
+
+    checked = coarse(CHECKED[:60], "v")
+    data = prepared(tmp_path, coarse(CLEAN, "t"), checked, checked, group="who")
+    digests, roles = data.examples.digests, data.roles
+    assert len(roles.unlabeled)
+    assert not set(digests[roles.unlabeled]) & set(digests[roles.split.calibration])
+
+
+def test_in_order_the_latest_validation_rows_calibrate_and_most_others_are_held_out(tmp_path):
+    stamped = ([row | {"exported": "2024-05-01"} for row in rows] for rows in (CLEAN, CHECKED))
+    data = prepared(tmp_path, *stamped, split="ordered")
+    assert data.roles.split.calibration.tolist() == list(range(1350, 1500))
+    folds = data.roles.folds(2)
+    assert [len(fold.validation) for fold in folds] == [50, 50]
+    assert all(fold.train.max() < fold.validation.min() for fold in folds)

@@ -5,15 +5,15 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from demur.datasets.csv_cells import csv_cell
 from demur.decision import Decision, Failure
 from demur.errors import SettingsError
-from demur.inputs.cells import is_number, name_key
+from demur.inputs.cells import name_key
 
 _COLUMNS = (
     *("id", "prediction", "abstained", "reason", "u_score", "mc_variance", "confidence"),
     *("best_candidate", "warnings", "threshold", "model_version", "error"),
 )
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def check_out(path: Path) -> None:
@@ -43,13 +43,13 @@ def write_csv(
     try:
         with file:
             writer = csv.writer(file)
-            writer.writerow(map(_cell, columns))
+            writer.writerow(map(csv_cell, columns))
             for result, kept in results:
                 fields = _fields(result)
                 for name, value in kept.items():
                     if name in added or name_key(name) == "id":
                         fields[name if name in added else "id"] = value
-                writer.writerow(_cell(fields.get(name)) for name in columns)
+                writer.writerow(csv_cell(fields.get(name)) for name in columns)
         check_out(path)  # Another run may have finished meanwhile.
         partial.rename(path)
     finally:
@@ -63,10 +63,3 @@ def _fields(result: Decision | Failure) -> dict[str, object]:
         "best_candidate": result.candidates[0].label,
         "warnings": "; ".join(f"{warning.code}: {warning.field}" for warning in result.warnings),
     }
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    is_formula = isinstance(value, str) and value.startswith(_FORMULA_STARTS)
-    return f"'{value}" if is_formula and not is_number(str(value)) else value

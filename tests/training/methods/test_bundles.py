@@ -1,36 +1,68 @@
 import numpy as np
 import pytest
+import torch
 
 import demur_training
 from demur import Predictor
+from demur.selection.quality import auarc
+from demur_training import pipeline
 from demur_training.methods import METHODS
 from running import demur
 from synthetic import loans, write_csv
 
-FRESH = [{name: row[name] for name in ("age", "income", "outcome")} for row in loans(400, seed=2)]
+ROWS = [{name: row[name] for name in ("age", "income", "outcome")} for row in loans(960, seed=1)]
+TRAIN, VALIDATION, FRESH = ROWS[:400], ROWS[400:560], ROWS[560:]
+LABELS = np.array([row["outcome"] for row in FRESH])
 SCORES_INPUTS = {"revar", "revar-pv", "ibr", "mbr", "selectivenet", "gamblers", "sat"}
+# Exporting is most of the time, and the other methods have the graphs of one of these or of revar.
+EXPORTED = ("mbr", "selectivenet", "sat")
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_each_method_gives_a_bundle_that_predicts(tmp_path, method):
-    rows = [{name: row[name] for name in FRESH[0]} for row in loans(560, seed=1)]
-    data = write_csv(tmp_path / "t.csv", rows[:400])
-    bundle = demur_training.train(
+def train(folder, method):
+    data = write_csv(folder / "t.csv", TRAIN)
+    return demur_training.train(
         data,
-        tmp_path / "out",
+        folder / "out",
         target="outcome",
-        validation=write_csv(tmp_path / "v.csv", rows[400:]),
+        validation=write_csv(folder / "v.csv", VALIDATION),
         unlabeled=data if method == "revar-pv" else None,
         method=method,
         epochs=20,
     )
-    decisions = Predictor(bundle).predict(FRESH, details=True)
-    right = [d.candidates[0].label == r["outcome"] for d, r in zip(decisions, FRESH, strict=True)]
-    answered = [not decision.abstained for decision in decisions]
-    assert 0.65 < np.mean(right) < np.mean(right, where=answered)
-    assert max(decision.mc_variance for decision in decisions) > 0
-    weights = {decision.instance_weight for decision in decisions}
-    assert (len(weights) > 1) == (method in SCORES_INPUTS)
+
+
+def check(method, best, u_score, weights):
+    wrong = np.asarray(best) != LABELS
+    assert wrong.mean() < 0.35
+    assert auarc(np.asarray(u_score), wrong) > 1.1 - wrong.mean()
+    assert (len(set(weights)) > 1) == (method in SCORES_INPUTS)
+
+
+@pytest.mark.parametrize("method", EXPORTED)
+def test_a_method_with_a_score_of_its_own_gives_a_bundle_that_predicts(tmp_path, method):
+    decisions = Predictor(train(tmp_path, method)).predict(FRESH, details=True)
+    fields = ((d.candidates[0].label, d.u_score, d.instance_weight) for d in decisions)
+    check(method, *zip(*fields, strict=True))
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name not in EXPORTED])
+def test_each_other_method_learns_a_classifier_and_a_u_scorer(tmp_path, monkeypatch, method):
+    class StopError(Exception):
+        pass
+
+    def stop(*arguments):
+        raise StopError(*arguments)
+
+    monkeypatch.setattr(pipeline, "_export", stop)
+    with pytest.raises(StopError) as stopped:
+        train(tmp_path, method)
+    classifier, scorer, _, examples, _ = stopped.value.args
+    with torch.no_grad():
+        rows = np.stack([examples.schema.encode(row).tensor for row in FRESH])
+        classified = classifier(torch.from_numpy(rows))
+        scores = scorer(*classified)
+    best = np.array(examples.classes)[classified.logits.argmax(dim=1)]
+    check(method, best, scores.u_score.numpy(), scores.instance_weight.tolist())
 
 
 def test_the_help_names_every_method():

@@ -12,6 +12,8 @@ from demur_training.data.splits import Fold, Split, calibration_size, split_exam
 
 logger = logging.getLogger(__name__)
 
+TRUSTED_FOLDS = 2  # Each costs a fit on all the training data, however little it holds out.
+
 _ENOUGH_CALIBRATION_CASES = 2000
 
 
@@ -61,9 +63,10 @@ def assign_roles(data: Inspected, sources: Sources, *, ordered: bool, seed: int)
         except DataError as error:
             raise DataError(f"--validation: {error}") from error
         split = split.learning_only(part.labels >= 0).placed(sources.validation)
+        split = replace(split, blocks=TRUSTED_FOLDS + 1)
         roles = Roles(split, _apart_from_validation(data, sources.training, sources.validation))
     # Even without its label, a calibration case must not shape the model.
-    is_free = ~np.isin(data.clusters[sources.unlabeled], data.clusters[roles.split.calibration])
+    is_free = ~np.isin(data.digests[sources.unlabeled], data.digests[roles.split.calibration])
     return replace(roles, unlabeled=sources.unlabeled[is_free])
 
 
@@ -86,14 +89,16 @@ def _apart_from_validation(data: Inspected, training: Indices, validation: Indic
     """Where someone has checked some of the training labels, the checked copy is the one kept."""
     apart: Indices = training[~np.isin(data.clusters[training], data.clusters[validation])]
     shared = len(training) - len(apart)
-    cause = "are also in the validation data" + ", or share a group with it" * bool(
-        data.dataset.group
-    )
+    cause, advice = "are also in the validation data", ""
+    if data.dataset.group:
+        cause += ", or share a group with it"
+    elif data.dataset.columns:
+        advice = ". If equal rows are separate cases, name a column of case ids with --group"
     if shared > len(apart):
         raise DataError(
             f"{shared:,} of the {len(training):,} training inputs {cause}; --validation needs "
-            "data of its own"
+            f"data of its own{advice}"
         )
     if shared:
-        logger.warning("Not training on %d inputs that %s", shared, cause)
+        logger.warning("Not training on %d inputs that %s%s", shared, cause, advice)
     return apart

@@ -14,6 +14,7 @@ from demur.datasets import Dataset, class_indices
 from demur.datasets.dataset import OnDemand
 from demur.inputs import Encoded, Input, TableSchema
 from demur.inputs.cells import name_key
+from demur.inputs.rows import Column
 from demur.selection.scores import Indices
 from demur_training.data.roles import Sources
 
@@ -51,21 +52,33 @@ def join(parts: Sequence[Inspected]) -> Inspected:
         number = bisect_right(starts, row) - 1
         return datasets[number].inputs[row - starts[number]]
 
-    names = first.schema.names if isinstance(first.schema, TableSchema) else ()
-    tables = [{name_key(n): cells for n, cells in each.columns.items()} for each in datasets]
+    columns = first.schema.columns if isinstance(first.schema, TableSchema) else ()
+    cells = {c.name: [cell for each in datasets for cell in _cells(each, c)] for c in columns}
     dataset = replace(
         first.dataset,
         ids=[name for each in datasets for name in each.ids],
         inputs=OnDemand(starts[-1], input_at),
         labels=[label for each in datasets for label in each.labels],
         groups=[group for each in datasets for group in each.groups or [None] * len(each)],
-        columns={n: [cell for table in tables for cell in table[name_key(n)]] for n in names},
+        columns=cells,
+        date_orders={n: order for n, order in first.dataset.date_orders.items() if n in cells},
     )
     rows = np.concatenate([part.rows + start for part, start in zip(parts, starts, strict=False)])
     digests = np.concatenate([part.digests for part in parts])
     labels = np.concatenate([part.labels for part in parts])
     clusters = find_clusters(dataset, rows, digests)
     return Inspected(dataset, first.schema, first.classes, rows, labels, digests, clusters)
+
+
+def _cells(dataset: Dataset, column: Column) -> list[str]:
+    """A category that serving would match to one of the training data's is spelt as it is there."""
+    [cells] = (
+        each for name, each in dataset.columns.items() if name_key(name) == name_key(column.name)
+    )
+    if column.type != "category":
+        return cells
+    codes = {cell: int(column.encode(cell)[0]) - 2 for cell in set(cells)}
+    return [column.categories[codes[cell]] if codes[cell] >= 0 else cell for cell in cells]
 
 
 def _read(dataset: Dataset, like: Inspected, collect: Callable[[Encoded], None]) -> Inspected:

@@ -18,7 +18,6 @@ logger = logging.getLogger(__name__)
 
 _MIN_CLUSTERS = 20
 _FEW_CALIBRATION_CASES = 100
-_BLOCKS = 10
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,7 @@ class Split:
     calibration: Indices  # One for each cluster, as the error bound needs.
     pool: Indices
     _rank: Indices  # For the pool: clusters numbered by class, and at random within a class.
+    blocks: int = 10  # For a split in order: the pool is cut into so many.
 
     def folds(self, count: int) -> list[Fold]:
         """Deal the pool's clusters out like cards, which stratifies each fold."""
@@ -54,11 +54,11 @@ class OrderedSplit(Split):
     """Clusters are numbered as they first appear."""
 
     def folds(self, count: int) -> list[Fold]:
-        """Validate on each of the last tenths, latest first, and train only on what precedes it."""
-        block = self._rank * _BLOCKS // (self._rank.max() + 1)
+        """Validate on each of the last blocks, latest first, and train only on what precedes it."""
+        block = self._rank * self.blocks // (self._rank.max() + 1)
         return [
             Fold(self.pool[: np.argmax(block == k)], self.pool[block == k])
-            for k in range(_BLOCKS - 1, 0, -1)[:count]
+            for k in range(self.blocks - 1, 0, -1)[:count]
         ]
 
 
@@ -128,16 +128,14 @@ def _disputed(data: Inspected) -> Flags:
 
 def _check_is_in_time_order(data: Inspected, pool: Indices, calibration: Indices) -> None:
     late = data.labels[calibration]
-    is_new = ~np.isin(late, data.labels[pool])
+    is_new = ~np.isin(late, data.labels[pool]) & (late >= 0)
     if np.count_nonzero(np.diff(data.labels)) < len(data.classes) or 2 * is_new.sum() > len(late):
-        raise DataError(
-            f"--split ordered needs rows from oldest to newest, but {data.dataset.path} is sorted "
-            "by label"
-        )
+        raise DataError("--split ordered needs rows from oldest to newest, not sorted by label")
     if is_new.any():
         names = listing(data.classes[label] for label in np.unique(late[is_new]))
         logger.warning("These classes come too late in the file to be learned: %s", names)
-    dates = {name: data.dataset.columns[name] for name in data.dataset.date_orders}
+    rows, columns = data.rows.tolist(), data.dataset.columns
+    dates = {name: [columns[name][row] for row in rows] for name in data.dataset.date_orders}
     if dates and not any(map(_rises, dates.values())):
         logger.warning(
             "--split ordered takes the last rows for the newest, but the dates in %s do not rise",

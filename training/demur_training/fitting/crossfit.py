@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from demur.selection.scores import Indices
-from demur_training.data.roles import no_rows
+from demur_training.data.roles import TRUSTED_FOLDS, no_rows
 from demur_training.data.splits import Fold
 from demur_training.fitting.trainer import Job, Trainer
 from demur_training.methods import Method
@@ -18,7 +18,6 @@ from demur_training.scorer.novelty import Remoteness
 from demur_training.scorer.prototypes import Prototypes
 
 _FOLDS = 5
-_TRUSTED_FOLDS = 2  # Each costs a fit on all the training data, however little it holds out.
 _ENOUGH_HELD_OUT = 2000
 
 
@@ -54,9 +53,9 @@ def cross_fit(job: Job, method: type[Method]) -> tuple[Fitted, list[HeldOut]]:
     if len(roles.trusted) and not method.trains_on_validation:
         return fit_once(job, Fold(roles.untrusted, roles.trusted), method)
     if job.plan.fixed_trunk is None or not method.refits:
-        return fit_once(job, roles.folds(_TRUSTED_FOLDS if len(roles.trusted) else 10)[0], method)
+        return fit_once(job, roles.folds(TRUSTED_FOLDS if len(roles.trusted) else 10)[0], method)
 
-    folds = roles.folds(_TRUSTED_FOLDS if len(roles.trusted) else _FOLDS)
+    folds = roles.folds(TRUSTED_FOLDS if len(roles.trusted) else _FOLDS)
     sizes = np.cumsum([len(fold.validation) for fold in folds])
     folds = folds[: np.searchsorted(sizes, _ENOUGH_HELD_OUT) + 1]
     held_out = [

@@ -12,6 +12,7 @@ import torch
 from scipy.stats import rankdata
 
 from demur.checks import Inspected
+from demur.datasets.csv_cells import csv_cell
 from demur.selection.scores import Floats, Indices
 from demur_training.fitting.crossfit import Fitted, HeldOut
 from demur_training.fitting.trainer import Job
@@ -69,7 +70,8 @@ def suspects_as_csv(suspects: Verdicts, data: Inspected) -> bytes:
         "suggested_probability": suspects.rival_probability.round(4).tolist(),
     }
     text = io.StringIO()
-    csv.writer(text).writerows([columns, *zip(*columns.values(), strict=True)])
+    rows = (map(csv_cell, row) for row in zip(*columns.values(), strict=True))
+    csv.writer(text).writerows([columns, *rows])
     return text.getvalue().encode(errors="backslashreplace")  # A file's name may be no Unicode.
 
 

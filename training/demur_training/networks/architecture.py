@@ -28,12 +28,14 @@ class Recipe:
     steps: int
     min_epochs: int
     max_epochs: int
+    min_steps: int = 0  # Outranks `max_epochs`: tiny data would not get past the warm-up.
     trunk_rate: float = 1.0  # The trunk's learning rate, as a share of the head's.
     mixup: float = 0.0  # The concentration of ReVaR's mixup, with validation data. 0 for none.
 
     def epochs_for(self, examples: int) -> int:
-        epochs = math.ceil(self.steps / math.ceil(examples / self.batch_size))
-        return min(max(epochs, self.min_epochs), self.max_epochs)
+        batches = math.ceil(examples / self.batch_size)
+        epochs = min(max(math.ceil(self.steps / batches), self.min_epochs), self.max_epochs)
+        return max(epochs, math.ceil(self.min_steps / batches))
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ _RECIPE = Recipe(
     steps=2500,
     min_epochs=10,
     max_epochs=30,
+    min_steps=300,
     mixup=0.4,
 )
 
