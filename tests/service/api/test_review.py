@@ -78,6 +78,7 @@ def test_the_log_holds_each_decision_and_no_input(database):
 def test_bad_feedback_names_its_place_and_stores_nothing(table_server):
     [decision] = decide(table_server, [APPLICANT])
     good = {"decision_id": decision["decision_id"], "label": "late"}
+    earlier = logged(table_server, labelled=True)  # Other tests share this server.
     for change, status, cause in [
         ({"decision_id": "0" * 32}, 404, "items.1.decision_id"),
         ({"decision_id": decision["decision_id"][:-1]}, 404, "items.1.decision_id"),
@@ -88,9 +89,10 @@ def test_bad_feedback_names_its_place_and_stores_nothing(table_server):
     ]:
         reply = table_server.post("/feedback", json={"items": [good, good | change]})
         assert (reply.status_code, cause in reply.text) == (status, True), reply.text
-    assert logged(table_server, labelled=True) == []
+    assert logged(table_server, labelled=True) == earlier
     table_server.post("/feedback", json=good | {"label": "fraud", "new_class": True})
-    assert [entry["label"] for entry in logged(table_server, labelled=True)] == ["fraud"]
+    added = [entry for entry in logged(table_server, labelled=True) if entry not in earlier]
+    assert [entry["label"] for entry in added] == ["fraud"]
     assert table_server.get("/decisions?labeled=false").status_code == 422
 
 
