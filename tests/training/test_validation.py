@@ -77,6 +77,8 @@ def test_the_wrong_labels_head_the_list(noisy):
     assert [each["label"] for each in listed] == [rows[place]["outcome"] for place in places]
     mended = [e["suggested"] == CLEAN[p]["outcome"] for e, p in zip(listed, places, strict=True)]
     assert np.mean(mended[:50]) > 0.9
+    errors = sum(row != clean for row, clean in zip(rows, CLEAN, strict=True))
+    assert sum(mended) > 0.7 * max(len(listed), errors)
     assert f"row {listed[0]['id']} is labelled 'repaid', but looks like 'defaulted'" in log
 
 

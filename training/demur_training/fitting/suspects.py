@@ -90,8 +90,9 @@ def _judge(job: Job, fitted: Fitted, examples: Indices) -> Verdicts:
     for start in range(0, len(examples), _AT_ONCE):
         part = slice(start, start + _AT_ONCE)
         hidden = job.infer(network, examples[part])[1].to(job.device)
-        probabilities = network.last(hidden).cpu().softmax(dim=1)
-        labels = job.labels[examples[part], None]
+        rows = torch.as_tensor(examples[part])
+        probabilities = fitted.method.verdicts(network.last(hidden).cpu(), rows)
+        labels = job.labels[rows, None]
         own[part] = probabilities.gather(1, labels)[:, 0]
         other[part], rival[part] = probabilities.scatter(1, labels, -1.0).max(dim=1)
     network.cpu()

@@ -98,6 +98,10 @@ class Method(nn.Module):
         """For the training rows. Prototypes are made by these."""
         return self.task.labels[self.task.train]
 
+    def verdicts(self, logits: Tensor, rows: Tensor) -> Tensor:
+        """(n, classes) predictions -> how likely each class is to be the row's true one."""
+        return logits.softmax(dim=1)
+
     def own_score(self, network: Network) -> nn.Module:
         """Features -> (n,), from 0 to 1. The bundle serves it as `instance_weight`."""
         return self.weigher

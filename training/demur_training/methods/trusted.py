@@ -49,6 +49,12 @@ class Revar(PublishedRevar):
             return super().believed_labels()
         return self.doubt.targets[self.task.train].argmax(dim=1)
 
+    def verdicts(self, logits: Tensor, rows: Tensor) -> Tensor:
+        """Read through `Confusions`, the network has not heard the label, which is evidence too."""
+        if not isinstance(self.doubt, Confusions):
+            return super().verdicts(logits, rows)
+        return self.doubt.beliefs(logits.log_softmax(dim=1)[:, None], rows)[:, 0]
+
     def step_ahead(self, batch: Batch) -> Layer:
         if self.doubt is None:
             return super().step_ahead(batch)
