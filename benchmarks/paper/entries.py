@@ -32,7 +32,6 @@ class Entry:
     validation: bool = False
     labels: Literal["given", "true", "validation"] = "given"  # What it trains on.
     one_fit: bool = False  # On four fifths of the pool, where `demur train` might fit again.
-    is_extra: bool = False
 
     @property
     def key(self) -> str:
@@ -47,7 +46,6 @@ class Entry:
         has_validation = setting.validation or setting.flip_rate or setting.target_labels
         return bool(
             (has_validation or not self.validation)
-            and (setting.extras or not self.is_extra)
             and (setting.unlabeled or setting.target_labels or not self.method_type.needs_unlabeled)
             and (setting.true_labels or setting.flip_rate or self.labels != "true")
         )
@@ -61,15 +59,15 @@ def _validated(*methods: str) -> tuple[Entry, ...]:
     return tuple(Entry(f"`{method}`", method, validation=True) for method in methods)
 
 
-_PUBLISHED = Entry("ReVaR's weights alone", "published", True, is_extra=True)
-_POOLED = Entry("`erm`, also trained on the validation rows", "pooled", True, is_extra=True)
+_PUBLISHED = Entry("ReVaR's weights alone", "published", True)
+_POOLED = Entry("`erm`, also trained on the validation rows", "pooled", True)
 _UNWEIGHTED = Entry("`revar` without its weights", "unweighted", validation=True)
 
 SELECTIVE = _once("erm", "gamblers", "selectivenet", "sat", "vr", "mbr", "revar")
 CALIBRATION = _once("erm", "mmce", "brier", "flsd53", "adafocal", "vr", "mbr", "revar")
 NOISE = (
     Entry("`erm` on the true labels", "erm", validation=True, labels="true"),
-    Entry("`revar`, no validation data", "revar", is_extra=True),
+    Entry("`revar`, no validation data", "revar"),
     *_validated("erm", "mwn", "l2r", "fsr"),
     _PUBLISHED,
     _POOLED,

@@ -16,7 +16,6 @@ class Setting:
     votes: str | None = None  # For the test images: `path`, and a column of votes for each class.
     flip_rate: float = 0.0  # Corrupt the training labels, but keep some clean for validation.
     target_labels: int = 0  # Give up half of the test data for validation and unlabelled data.
-    extras: bool = True  # Run the entries that the slides lack.
 
 
 SELECTIVE = (
@@ -33,6 +32,6 @@ NOISE = (
         true_labels="cifar10/train-clean.csv",
         votes="cifar10/test-human-votes.csv",
     ),
-    Setting("cifar100-flipped", "cifar100/train", "cifar100/test", flip_rate=0.4, extras=False),
+    Setting("cifar100-flipped", "cifar100/train", "cifar100/test", flip_rate=0.4),
 )
 SHIFT = (Setting("pacs", "pacs/photo", "pacs/art_painting", target_labels=200),)
