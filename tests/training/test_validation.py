@@ -141,6 +141,13 @@ def test_a_spreadsheets_respellings_are_no_new_categories(tmp_path):
     assert (set(job.categories), set(branch.categories)) == (set(JOBS), set(BRANCHES))
 
 
+def test_validation_numbers_on_another_scale_are_pointed_out(tmp_path, caplog):
+    in_thousands = [row | {"income": row["income"] and row["income"] / 1000} for row in CHECKED]
+    prepared(tmp_path, CLEAN, [*in_thousands, CHECKED[0] | {"age": "#REF!"}])
+    [warning] = [message for message in caplog.messages if "range" in message]
+    assert "1.csv: Most values of 'income'" in warning
+
+
 def test_unlabelled_copies_of_calibration_cases_are_not_used(tmp_path):
     def coarse(rows, tag):
         return [{"age": r["age"], "outcome": r["outcome"], "who": f"{tag}{r['id']}"} for r in rows]

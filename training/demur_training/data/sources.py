@@ -14,7 +14,7 @@ from demur.datasets import Dataset, class_indices
 from demur.datasets.dataset import OnDemand
 from demur.inputs import Encoded, Input, TableSchema
 from demur.inputs.cells import name_key
-from demur.inputs.rows import Column
+from demur.inputs.rows import Column, NumberColumn
 from demur.selection.scores import Indices
 from demur_training.data.roles import Sources
 
@@ -86,7 +86,21 @@ def _read(dataset: Dataset, like: Inspected, collect: Callable[[Encoded], None])
         logger.warning("%s: %s", dataset.path, finding)
 
     part = inspect(dataset, like.schema, report, labelled=False, collect=collect)
+    for column in like.schema.columns if isinstance(like.schema, TableSchema) else ():
+        if column.type == "number" and _is_on_another_scale(column, part):
+            report(
+                f"Most values of {column.name!r} lie outside the training data's range, "
+                f"{column.minimum:g} to {column.maximum:g}. Check its unit and decimal mark."
+            )
     return replace(part, classes=like.classes, labels=np.full(len(part), -1))
+
+
+def _is_on_another_scale(column: NumberColumn, part: Inspected) -> bool:
+    """These values widen the range that serving checks, so nothing later would notice."""
+    cells = _cells(part.dataset, column)
+    values = np.array([column.encode(cells[row])[0] for row in part.rows.tolist()])
+    outside = (values < column.minimum) | (values > column.maximum)
+    return bool(outside.sum() > np.isfinite(values).sum() / 2)
 
 
 def _label(part: Inspected) -> tuple[Inspected, Indices]:
