@@ -10,6 +10,7 @@ from pydicom import uid
 
 from demur import DataError, InputError
 from demur.data import read_for_training
+from demur.data.readers.patients import by_patient_if_known
 from demur.inputs import ImageSchema
 from demur.inputs.image.decoding import as_file, decode
 from running import ROOT
@@ -89,6 +90,17 @@ def test_files_are_found_by_content_and_grouped_by_patient(tmp_path):
     assert list(dataset.groups) == ["p1", "p1", "p2", "p2"]
     with pytest.raises(DataError, match="can be grouped by PatientID"):
         read_for_training(tmp_path, None, has_header=True, group="ward")
+
+
+@pytest.mark.parametrize(
+    ("patients", "groups"), [(["a", "a", "b", ""], ["a", "a", "b", None]), (["anon"] * 4, [])]
+)
+def test_patients_are_the_default_groups_unless_all_have_one_id(patients, groups, tmp_path):
+    (tmp_path / "ill").mkdir()
+    for number, patient in enumerate(patients):
+        (tmp_path / "ill" / f"{number}.dcm").write_bytes(dicom(PatientID=patient))
+    dataset = by_patient_if_known(read_for_training(tmp_path, None, has_header=True))
+    assert list(dataset.groups) == groups
 
 
 def test_heic_is_read():

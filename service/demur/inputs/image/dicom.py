@@ -54,9 +54,11 @@ def read_dicom(content: bytes, check_size: Callable[[int, int], None]) -> Image.
 
 
 def patient_id(path: Path) -> str | None:
-    import pydicom
+    with suppress(Exception), path.open("rb") as file:  # Reading its pixels reports any fault.
+        if not is_dicom(file.read(132)):
+            return None
+        import pydicom
 
-    with suppress(Exception):  # An unreadable file is reported when its pixels are read.
         return str(pydicom.dcmread(path, specific_tags=["PatientID"]).PatientID).strip() or None
     return None
 
