@@ -66,11 +66,19 @@ class Settings(Keys):
     keep_inputs: bool = False
     audit_due_hours: float = Field(default=24, gt=0, le=876_000)
     retention_days: float = Field(default=30, gt=0, le=36_500)
+    label_retention_days: float | None = Field(default=None, gt=0, le=36_500)
+    second_opinion: float = Field(default=0, ge=0, le=1)
+    reviewer_header: str | None = Field(default=None, pattern="^[A-Za-z0-9_-]+$")
+    webhook_url: SecretStr | None = None  # It may hold a password or a token.
+    webhook_secret: SecretStr | None = None
     log_format: Literal["auto", "json", "text"] = "auto"
 
+    max_added_classes: int = Field(default=100, ge=0)
+    max_answer_bytes: PositiveInt = 4 * 2**30
     max_body_bytes: PositiveInt = 64 * 2**20
     max_body_seconds: PositiveFloat = 60
     max_buffered_bytes: PositiveInt = 512 * 2**20
+    max_connections: PositiveInt = 1000
     max_header_seconds: PositiveFloat = 20
     max_instances: PositiveInt = 1024
     max_json_depth: int = Field(default=32, ge=4, le=200)  # The parser itself stops at 200.

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 from anyio import to_thread
@@ -14,8 +15,10 @@ from demur.store.audits import Audits
 from demur.store.cases import Cases
 from demur.store.database import Database, cause
 from demur.store.decisions import Decisions
+from demur.store.events import Events
 from demur.store.inputs import Inputs
 from demur.store.labels import Labels
+from demur.store.names import claim_name
 from demur.store.policies import Policies
 from demur.store.retention import Retention
 
@@ -28,8 +31,11 @@ _EXPIRY_SECONDS = 60
 
 
 class Storage:
-    def __init__(self, settings: Settings, name: str) -> None:
+    def __init__(self, settings: Settings, path: Path | str) -> None:
+        """`path` is the bundle's, with its links unresolved."""
         self.database = Database(settings.database_url)
+        self.name = name = claim_name(self.database, settings.name, Path(path))
+        self.events = Events(self.database, name)
         self.policies = Policies(self.database, name)
         self.decisions = Decisions(self.database, name)
         self.labels = Labels(self.database, name)

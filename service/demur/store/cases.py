@@ -59,14 +59,14 @@ class Cases:
             .add_columns(decision_id, decisions.c.id)
             .where(awaits_review, ~is_barred)
         )
-        others = free.where(decision_id != (request.holding or "")).order_by(decision_id).limit(1)
+        others = free.where(decision_id.not_in(request.holding)).order_by(decision_id).limit(1)
 
         with self._database.exclusive() as connection:
             connection.execute(claims.delete().where(claims.c.until < datetime.now(UTC)))
             if request.skip:
                 self._mark(connection, request.skip, request.reviewer, skipped=True)
-            if request.holding and connection.scalar(free.where(decision_id == request.holding)):
-                self._mark(connection, request.holding, request.reviewer)
+            for id in connection.scalars(free.where(decision_id.in_(request.holding))).all():
+                self._mark(connection, id, request.reviewer)
             first_kept = self._first_kept(connection)
             for query in (
                 others.where(decision_id.in_(held)),

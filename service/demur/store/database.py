@@ -24,7 +24,7 @@ _POSTGRES_OPTIONS = {
     "keepalives_idle": "10",
     "application_name": "demur",
 }
-SCHEMA = "3"
+SCHEMA = "4"
 # Rows in one transaction of the background work, so that it never keeps others waiting for long.
 MAX_ROWS = 2000
 _POSTGRES_MAX_VALUES = 65_535

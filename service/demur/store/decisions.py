@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pydantic_core import from_json, to_json
 from sqlalchemy import RowMapping, select
 
+from demur.base.arrays import Floats
 from demur.contract.decision import Decision
 from demur.contract.decision_ids import earliest_id, time_of
 from demur.contract.review import DecisionRecord, Filters, LoggedDecision
@@ -34,7 +35,14 @@ class Decisions:
             .where(decisions.c.name == name)
         )
 
-    def row(self, decision: Decision, input_digest: int, audit_rate: float) -> DecisionRow:
+    def row(
+        self,
+        decision: Decision,
+        input_digest: int,
+        audit_rate: float,
+        guard: int | None = None,
+        probabilities: Floats | None = None,
+    ) -> DecisionRow:
         is_case = decision.abstained or decision.audit
         return (
             self.name,
@@ -53,6 +61,13 @@ class Decisions:
             decision.prediction,
             to_json(decision.warnings).decode() if decision.warnings else "[]",
             to_json(decision.candidates).decode() if is_case else None,
+            guard,
+            probabilities.astype("<f4").tobytes()
+            if is_case and probabilities is not None
+            else None,
+            None,
+            None,
+            None,
         )
 
     def write(self, rows: Sequence[DecisionRow]) -> None:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from demur.contract.review import Feedback, GivenLabel
 from demur.store.database import Database
+from demur.store.events import Events
 from demur.store.tables import label_history, labels
 
 _IDS_A_QUERY = 900  # Within what any SQLite takes.
@@ -40,6 +41,11 @@ class Labels:
             ]
             if rows:
                 connection.execute(self._database.upsert(labels), rows)
+            Events(self._database, self._name).add(
+                connection,
+                "case.labelled",
+                [{"decision_id": id} for id in dict.fromkeys(e["decision_id"] for e in entries)],
+            )
             bare = [{"id": id} for id, each in standing.items() if not each]
             if bare:
                 ours = labels.c.name == self._name, labels.c.decision_id == bindparam("id")

@@ -5,6 +5,7 @@ Every table is keyed by the service's name, so several services can share a data
 
 from sqlalchemy import (
     JSON,
+    BigInteger,
     Boolean,
     Column,
     ColumnElement,
@@ -16,7 +17,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
-    func,
+    false,
 )
 
 metadata = MetaData()
@@ -39,8 +40,43 @@ starts = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("policy", JSON),  # Null if its flags named none.
-    Column("retention_days", Double),  # Null if it came before schema 3.
+    Column("retention_days", Double),
     Column("model", JSON),  # Its path, classes and inputs, as of the last start or reload.
+    Column("label_retention_days", Double),
+    # Of the bundle that owns the name. Empty if --name gave it, and null while it is free.
+    Column("path", Text),
+)
+
+# The bundle that was last accepted, for a restart that finds a refused one at the path.
+accepted_files = Table(
+    "accepted_files",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("file", Text, primary_key=True),
+    Column("content", LargeBinary, nullable=False),
+)
+
+# Each state of the guard, numbered from 1. A decision names the one whose rule made it.
+guards = Table(
+    "guards",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("time", DateTime(timezone=True), nullable=False),
+    Column("model_version", Text, nullable=False),
+    Column("policy_version", Integer, nullable=False),
+    Column("state", JSON, nullable=False),
+)
+
+# Running sums, so that no request has to count the log. They change with the rows that they sum.
+totals = Table(
+    "totals",
+    metadata,
+    Column("name", Text, primary_key=True),
+    *(
+        Column(name, BigInteger, nullable=False, server_default="0")
+        for name in ("waiting", "expired", "lost", "input_bytes", "answer_bytes", "events")
+    ),
 )
 
 # An id begins with its time, so the key also serves paging and expiry.
@@ -60,17 +96,22 @@ decisions = Table(
     Column("audit_probability", Double),  # Null unless it was drawn for audit.
     Column("model_version", Text, nullable=False),
     Column("policy_version", Integer, nullable=False),
-    Column("prediction", Text),  # Null on abstention, and in rows that schema 1 wrote.
-    # JSON, and null before schema 3. Candidates are kept for referrals and audits alone.
-    Column("warnings", Text),
-    Column("candidates", Text),
+    Column("prediction", Text),  # Null on abstention.
+    Column("warnings", Text),  # JSON.
+    Column("candidates", Text),  # JSON, for referrals and audits alone.
+    Column("guard", Integer),
+    Column("probabilities", LargeBinary),  # float32, for referrals and audits alone.
+    # A case with the id and the input of an earlier one shares that one's input and labels.
+    Column("repeat_key", Text),  # A hash of the two, on the earlier one.
+    Column("repeat_of", Text),  # The earlier one's decision id, on the later.
+    Column("lost", Boolean),  # True for a case whose input could not be stored.
     sqlite_with_rowid=False,
 )
-# What was answered. Until schema 2 that was always the best candidate.
-answer = func.coalesce(decisions.c.prediction, decisions.c.best_candidate)
+answer = decisions.c.prediction
 is_referred = decisions.c.reason.is_not(None)
 is_audited = decisions.c.audit_probability.is_not(None)
 is_case = is_referred | is_audited  # One for a reviewer.
+is_repeat = decisions.c.repeat_of.is_not(None)  # And so no evidence.
 
 
 def _partial_index(
@@ -83,10 +124,12 @@ _partial_index("audited_decisions", decisions.c.name, decisions.c.decision_id, w
 _partial_index("cases", decisions.c.name, decisions.c.decision_id, where=is_case)
 # A long id would not fit in PostgreSQL's B-tree.
 _partial_index("callers_ids", decisions.c.id, where=decisions.c.id.is_not(None), using="hash")
+for _column in (decisions.c.repeat_key, decisions.c.repeat_of):
+    _partial_index(f"by_{_column.name}", decisions.c.name, _column, where=_column.is_not(None))
 
 # The tables below have no foreign key: a row may arrive before its decision's batch is written.
 
-# Every label that a decision has had. A null label takes the last one back.
+# Every label that a decision has had. A null label records that one was taken back.
 label_history = Table(
     "label_history",
     metadata,
@@ -99,6 +142,11 @@ label_history = Table(
     Column("source", Text, nullable=False),
     Column("assisted", Boolean, nullable=False),
     Column("time", DateTime(timezone=True), nullable=False),
+    # An opinion is weighed with the others. Any other label corrects what went before.
+    Column("opinion", Boolean, nullable=False, server_default=false()),
+    Column("taken_back", Boolean, nullable=False, server_default=false()),
+    Column("key", Text),  # The sender's, by which a repeated request is known.
+    Index("labels_by_time", "name", "time"),
     sqlite_with_rowid=False,
 )
 
@@ -110,7 +158,7 @@ labels = Table(
     Column("decision_id", Text, primary_key=True),
     Column("label", Text, nullable=False),
     Column("time", DateTime(timezone=True), nullable=False),
-    Column("reviewed", Text),  # The last label that is no complaint.
+    Column("reviewed", Text),  # The label that stands if complaints are left out.
     Column("assisted", Boolean),  # Of that label.
     Column("new_class", Text),  # The label again, if the model lacked it.
     sqlite_with_rowid=False,
@@ -131,6 +179,22 @@ inputs = Table(
 )
 is_kept = inputs.c.media_type.is_not(None)
 
+# The cases that await a label, or another opinion.
+queue = Table(
+    "queue",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("decision_id", Text, primary_key=True),
+    Column("has_input", Boolean, nullable=False),
+    # Whose opinions it has, with an empty name for one who gave none.
+    Column("first_reviewer", Text),
+    Column("second_reviewer", Text),
+    Index("queue_order", "name", "has_input", "decision_id"),
+    sqlite_with_rowid=False,
+)
+has_opinion = queue.c.first_reviewer.is_not(None)
+_partial_index("second_opinions", queue.c.name, queue.c.first_reviewer, where=has_opinion)
+
 # Until `until`, a case is this reviewer's alone or, if skipped, anyone's but theirs.
 claims = Table(
     "claims",
@@ -140,7 +204,34 @@ claims = Table(
     Column("reviewer", Text, primary_key=True),
     Column("skipped", Boolean, nullable=False),
     Column("until", DateTime(timezone=True), nullable=False),
+    Column(
+        "assisted", Boolean, nullable=False, server_default=false()
+    ),  # They asked for the guess.
+    Index("claims_by_time", "name", "until"),
     sqlite_with_rowid=False,
+)
+
+# What the feed of labels and the webhook tell, numbered in the order of its commits.
+events = Table(
+    "events",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("time", DateTime(timezone=True), nullable=False),
+    Column("type", Text, nullable=False),
+    Column("decision_id", Text),
+    Column("data", JSON, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# How far the webhook has got. Until `until`, only `sender` delivers.
+webhooks = Table(
+    "webhooks",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("delivered", BigInteger, nullable=False),
+    Column("sender", Text, nullable=False),
+    Column("until", DateTime(timezone=True), nullable=False),
 )
 
 
