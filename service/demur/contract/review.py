@@ -164,15 +164,15 @@ class Asker(Closed):
     )
 
 
-def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str) else value or []
-
-
 class CaseRequest(Asker):
     skip: str | None = Field(default=None, description="A `decision_id` to leave to others.")
-    holding: Annotated[list[str], BeforeValidator(_as_list)] = Field(
-        default=[], max_length=20, description="Cases to hold on to, while asking for one more."
+    holding: str | Annotated[list[str], Field(max_length=20)] | None = Field(
+        default=None, description="One case or several to hold on to, while asking for one more."
     )
+
+    @property
+    def held(self) -> list[str]:
+        return [self.holding] if isinstance(self.holding, str) else self.holding or []
 
 
 class SignedIn(BaseModel):

@@ -59,13 +59,13 @@ class Cases:
             .add_columns(decision_id, decisions.c.id)
             .where(awaits_review, ~is_barred)
         )
-        others = free.where(decision_id.not_in(request.holding)).order_by(decision_id).limit(1)
+        others = free.where(decision_id.not_in(request.held)).order_by(decision_id).limit(1)
 
         with self._database.exclusive() as connection:
             connection.execute(claims.delete().where(claims.c.until < datetime.now(UTC)))
             if request.skip:
                 self._mark(connection, request.skip, request.reviewer, skipped=True)
-            for id in connection.scalars(free.where(decision_id.in_(request.holding))).all():
+            for id in connection.scalars(free.where(decision_id.in_(request.held))).all():
                 self._mark(connection, id, request.reviewer)
             first_kept = self._first_kept(connection)
             for query in (
