@@ -202,7 +202,7 @@ class Case(BaseModel):
 
 class NextCase(BaseModel):
     case: Case | None = Field(description="Null if none is free.")
-    classes: list[str] = Field(description="The model's, and then those that were added, in that order.")
+    classes: list[str] = Field(description="The model's, then others in the order of their adding.")
     remaining: int = Field(description="The cases that await a label, this one included.")
     target: str | None = Field(default=None, description="What the classes are values of.")
     held: list[str] = Field(default=[], description="Those of `holding` that are still theirs.")

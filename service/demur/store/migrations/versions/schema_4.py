@@ -11,6 +11,7 @@ revision = "4"
 down_revision = "3"
 
 _IS_CASE = "(reason IS NOT NULL OR audit_probability IS NOT NULL)"
+_BYTES = "200 + 2 * coalesce(length(id), 0) + coalesce(length(warnings), 0)"
 _TIME = sa.DateTime(timezone=True)
 
 
@@ -160,8 +161,8 @@ def _fill_queue_and_feed() -> None:
         "INSERT INTO totals (name, waiting, input_bytes, answer_bytes, events) SELECT name, "
         "(SELECT count(*) FROM queue WHERE name = s.name), "
         "(SELECT coalesce(sum(size), 0) FROM inputs WHERE name = s.name), "
-        "(SELECT coalesce(sum(200 + 2 * coalesce(length(id), 0) + coalesce(length(warnings), 0)), 0)"
-        f" FROM decisions WHERE name = s.name AND NOT {_IS_CASE}), "
+        f"(SELECT coalesce(sum({_BYTES}), 0) FROM decisions WHERE name = s.name "
+        f"AND NOT {_IS_CASE}), "
         "(SELECT count(*) FROM events WHERE name = s.name) FROM starts AS s"
     )
 
