@@ -12,6 +12,7 @@ from torch import Tensor
 from demur.data import Dataset
 from demur.data.checks import inspect
 from demur.data.disk_array import DiskArray
+from demur_training.export.backbone import ExportedBackbone
 from demur_training.learners.neural.checkpoints import Checkpoints
 from demur_training.learners.neural.image.backbones import Frozen
 
@@ -50,7 +51,9 @@ def features_of(dataset: Dataset, backbone: Frozen, work: Path, device: torch.de
     )
     chunks = Checkpoints(work / key, key)
     rows, digests = torch.from_numpy(data.rows), torch.from_numpy(data.digests.view(np.int64))
-    features = Features(rows, digests, backbone.features(pixels, chunks, device))
+    exported = ExportedBackbone.of(backbone.extractor, backbone.schema)
+    values = backbone.features(pixels, exported, chunks, device)
+    features = Features(rows, digests, torch.from_numpy(values))
     cache.save(key, vars(features))
     chunks.remove()
     return features

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from demur_training.data.predictions import dropout_variance
 from demur_training.learners.neural.architecture import Network
 from demur_training.learners.neural.image.pixels import Normalise
 from demur_training.learners.neural.methods import Method, Step, Task, revar
+from demur_training.learners.neural.methods.method import dropout_variance
 from demur_training.learners.neural.trainer import Job
 
 SGD_RATE = 0.1

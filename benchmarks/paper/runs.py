@@ -13,14 +13,14 @@ from benchmarks.paper.problem import Part, Problem
 from demur.base.arrays import Indices
 from demur.selection.quality import auarc, ece
 from demur_training.data.examples import join
-from demur_training.data.predictions import dropout_variance
 from demur_training.data.splits import Fold, Roles, Sources, assign_roles
+from demur_training.data.temperature import fit_temperature
 from demur_training.learners.neural.checkpoints import Checkpoints
 from demur_training.learners.neural.learner import NeuralLearner
+from demur_training.learners.neural.methods.method import dropout_variance
 from demur_training.learners.neural.trainer import Job
 from demur_training.learners.suspects import Suspects, rank_suspects
-from demur_training.pipeline import Learned, learn
-from demur_training.scorer.u_scorer import TemperatureScaling
+from demur_training.learning import Learned, learn
 
 Figures = dict[str, float]
 
@@ -47,28 +47,21 @@ def run(
     roles = assign_roles(data, sources, ordered=False, seed=seed)
     if entry.labels == "validation":
         roles = Roles(roles.split)
-    features = torch.cat([part.features for part in (*parts, problem.test)])
+    features = torch.cat([part.features for part in (*parts, problem.test)]).numpy()
     problem.backbone.knows_traffic = entry.validation
-    plan = problem.backbone.plan_head(features, roles.pool, len(data.classes), nn.Identity())
+    plan = problem.backbone.plan_head(features, roles.pool, len(data.classes))
     recipe = replace(plan.recipe, learning_rate=rate * plan.recipe.learning_rate)
     checkpoints = Checkpoints(folder, folder.name)
     labels, epochs = torch.from_numpy(data.labels), epochs or recipe.epochs_for(len(roles.pool))
-    # The features are scaled already, so no trunk is left to run.
-    job = Job(
-        replace(plan, recipe=recipe, fixed_trunk=nn.Identity()),
-        labels,
-        roles,
-        epochs,
-        seed,
-        device,
-        checkpoints,
-    )
+    # The features are scaled already.
+    plan = replace(plan, recipe=recipe, scaling=lambda _, scaled: scaled)
+    job = Job(plan, labels, roles, epochs, seed, device, checkpoints)
     learner_type = OneFit if entry.one_fit else NeuralLearner
     learned = learn(learner_type(job, entry.method_type, plan.inputs), data, roles, seed)
 
     figures = _measure(learned, labels, np.arange(len(data), len(features)), problem)
     if problem.true_labels is not None and entry.labels == "given":
-        suspects = rank_suspects(learned.fits, sources.training, labels)
+        suspects = rank_suspects(learned.fits, sources.training, data.labels)
         figures |= _measure_suspects(suspects, problem)
     checkpoints.remove()
     return figures
@@ -97,16 +90,19 @@ def _measure(learned: Learned, known: Tensor, test: Indices, problem: Problem) -
     labels = torch.from_numpy(problem.test.data.labels)
     held_out = [fit for fit in learned.fits if len(fit.rows.validation)]
     validation_labels = torch.cat([known[fit.rows.validation] for fit in held_out])
-    validation = torch.cat([fit.predict(fit.rows.validation).logits for fit in held_out])
-    scaling = TemperatureScaling.fit(validation, torch.zeros_like(validation), validation_labels)
-    scale = scaling.inverse_temperature
+    validation = torch.from_numpy(
+        np.concatenate([fit.predict(fit.rows.validation).logits for fit in held_out])
+    )
+    scale, _ = fit_temperature(
+        validation.numpy(), np.zeros(validation.shape), validation_labels.numpy()
+    )
 
     raw = learned.fits[-1].predict_uncached(test)
-    assert raw.passes is not None
     assert raw.weight is not None
-    logits, served = raw.logits, learned.scorer(raw)
+    logits, own = torch.from_numpy(raw.logits), raw.weight.astype(float)
+    served = {name: torch.from_numpy(each) for name, each in learned.scorer(raw).items()}
     wrong, served_wrong = ((z.argmax(dim=1) != labels).numpy() for z in (logits, served["logits"]))
-    variance, own = dropout_variance(raw.passes).numpy(), raw.weight.numpy()
+    variance = dropout_variance(torch.as_tensor(raw.passes)).numpy()
 
     def confidence(logits: Tensor) -> np.ndarray:
         return logits.double().softmax(dim=1).amax(dim=1).numpy()

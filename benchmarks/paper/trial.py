@@ -24,7 +24,6 @@ from demur_training.learners.neural.methods import METHODS
 from demur_training.learners.neural.trainer import Job, Trainer
 from demur_training.pipeline import set_up_training
 from demur_training.scorer.head import fit_head
-from demur_training.scorer.signals import WeightScale
 
 _FASHION_IMAGES = 8000
 
@@ -90,7 +89,8 @@ def run(job: Job, form: str, seed: int, folder: Path) -> Figures:
     wrong = (predicted != job.labels[rows]).numpy()
     chance, softmax = 1 - wrong.mean(), auarc(-confidence.numpy(), wrong)
     log_odds = (-confidence.logit(eps=1e-12)).numpy()
-    head = fit_head(np.column_stack([log_odds, WeightScale.fit(weights)(weights)]), wrong)
+    standardised = (weights - weights.mean()) / (weights.std(correction=0) + 1e-4)
+    head = fit_head(np.column_stack([log_odds, standardised]), wrong)
     return {
         "accuracy": chance,
         "softmax": softmax,

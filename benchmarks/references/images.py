@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -32,6 +31,5 @@ REFERENCES = {"probe": probe}
 def _features(dataset: Dataset, backbone: Frozen) -> Data:
     """The last block's alone, at the size that Demur picks."""
     pixels = np.stack([backbone.schema.encode(each).tensor for each in dataset.inputs])
-    images = torch.from_numpy(pixels)
-    features = ExportedBackbone.of(backbone.extractor, backbone.schema)(images)
-    return features[:, -backbone.pooled :].numpy(), np.array(dataset.labels)
+    features = ExportedBackbone.of(backbone.extractor, backbone.schema)(pixels)
+    return features[:, -backbone.pooled :], np.array(dataset.labels)

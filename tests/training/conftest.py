@@ -8,8 +8,10 @@ from torch.onnx._internal.exporter._registration import ONNXRegistry
 from demur_training.data.options import TrainingOptions
 from demur_training.data.predictions import Predictions
 from demur_training.data.preparation import Paths
+from demur_training.export.graph import evaluate
 from demur_training.learners.neural.learner import training_device
-from demur_training.pipeline import build_bundle, learn, set_up_training
+from demur_training.learning import learn
+from demur_training.pipeline import build_bundle, set_up_training
 from synthetic import loans, write_csv
 
 
@@ -61,7 +63,8 @@ def unexported():
         learned = learn(learner, examples, data.roles, data.options.seed)
         fit, batch = learned.fits[-1], np.stack([examples.schema.encode(r).tensor for r in rows])
         with torch.no_grad():
-            outputs = learned.scorer(Predictions(*fit.served(torch.from_numpy(batch))))
-        return np.array(examples.classes)[outputs["logits"].argmax(dim=1)], outputs
+            raw = fit.served(torch.from_numpy(evaluate(learner.job.plan.scaling, batch)))
+        outputs = learned.scorer(Predictions(*(each.numpy() for each in raw)))
+        return np.array(examples.classes)[outputs["logits"].argmax(axis=1)], outputs
 
     return run

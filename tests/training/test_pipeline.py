@@ -1,7 +1,6 @@
 """A learner that the pipeline has never met."""
 
 import numpy as np
-import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from demur import Predictor
@@ -29,14 +28,14 @@ class Discriminant(Learner):
 
 class DiscriminantFit(Fit):
     def __init__(self, examples, rows):
-        super().__init__(rows, torch.from_numpy(examples.labels[rows.train]))
+        super().__init__(rows, examples.labels[rows.train])
         self.inputs = examples.tensors
         model = LinearDiscriminantAnalysis().fit(self.inputs[rows.train], self.labels)
         self.weight, self.bias = np.float32(model.coef_.T), np.float32(model.intercept_)
 
     def predict(self, rows):
         logits = self.inputs[rows] @ self.weight + self.bias
-        return Predictions(torch.from_numpy(logits), torch.from_numpy(self.inputs[rows]))
+        return Predictions(logits, self.inputs[rows])
 
     def to_onnx(self):
         graph = Graph()

@@ -14,7 +14,7 @@ from demur.bundle import read_bundle
 from demur.runtime.model import Model
 from demur.selection.quality import auarc
 from demur_training.calibration import recalibrate
-from demur_training.export.torch_export import check_parity
+from demur_training.learning import check_parity
 from running import DEMUR, ROOT, demur, metric, serve, wait_until
 from synthetic import loans, write_csv
 
@@ -44,13 +44,12 @@ def test_the_model_learns_and_its_u_score_ranks_its_errors(trained):
 def test_mc_variance_equals_torch_dropout_with_the_same_masks(trained):
     folder, fit, scorer = trained
     predictor = Predictor(folder, device="cpu")
+    outputs = predictor.model.graphs.run({"input": encoded(predictor, FRESH[:64]).numpy()})
+    features, distances = (torch.from_numpy(outputs[name]) for name in ("features", "distances"))
+    scale, pull = scorer.calibrator.inverse_temperature, scorer.calibrator.distance_weight
     with torch.no_grad():
-        features = fit.served.trunk(encoded(predictor, FRESH[:64]))
-        hidden, distances = fit.network.hidden(features), scorer.calibrator.prototypes(features)
-        passes = [
-            scorer.calibrator.scaling(fit.network.last(hidden * mask), distances)
-            for mask in fit.served.masks
-        ]
+        hidden, last = fit.network.hidden(features), fit.network.last
+        passes = [scale * last(hidden * mask) - pull * distances for mask in fit.served.masks]
     expected = torch.stack(passes).softmax(dim=2).var(dim=0, correction=0).sum(dim=1)
     served = [decision.mc_variance for decision in predictor.predict(FRESH[:64])]
     assert len(passes) == 10
@@ -70,10 +69,10 @@ def test_the_export_check_notices_a_difference(trained, monkeypatch):
     bundle, rows = read_bundle(folder), np.arange(64)
     model = Model(bundle.classifier, bundle.u_scorer, bundle.manifest.input, "cpu")
     batch = {"input": encoded(Predictor(folder), loans(64, seed=1)).numpy()}
-    check_parity(model, batch, scorer(fit.predict_uncached(rows)))
+    check_parity(model.graphs.run(batch), scorer(fit.predict_uncached(rows)))
     monkeypatch.setattr(fit.served, "masks", torch.ones_like(fit.served.masks))
-    with pytest.raises(BundleError, match="differs from torch"):
-        check_parity(model, batch, scorer(fit.predict_uncached(rows)))
+    with pytest.raises(BundleError, match="differs from the trained"):
+        check_parity(model.graphs.run(batch), scorer(fit.predict_uncached(rows)))
 
 
 def test_calibration_is_what_serving_gives_on_rows_never_trained_on(trained):

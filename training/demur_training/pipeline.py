@@ -8,58 +8,35 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import nn
 
 from demur.base.errors import BundleError, SettingsError
 from demur.bundle import check_destination, write_bundle
-from demur.data.checks import Inspected
 from demur.runtime.devices import DeviceName
-from demur.runtime.model import Model
 from demur_training.calibration import calibrate
-from demur_training.data.examples import Examples
 from demur_training.data.options import Options, TrainingOptions
 from demur_training.data.preparation import Paths, Prepared, prepare
-from demur_training.data.splits import Roles
-from demur_training.export.graph import chain
-from demur_training.export.torch_export import BATCH_SIZES, check_parity, export_module
 from demur_training.learners.ensemble import Ensemble
 from demur_training.learners.imported.class_names import read_classes
 from demur_training.learners.imported.converted import WrapArguments
 from demur_training.learners.imported.learner import ImportedLearner
 from demur_training.learners.imported.model import first_look, import_model
 from demur_training.learners.imported.preprocessing import Document
-from demur_training.learners.learner import Fit, Learner, cross_fit
+from demur_training.learners.learner import Learner
 from demur_training.learners.neural.learner import ARCHITECTURES, NeuralLearner, training_device
 from demur_training.learners.neural.methods import check_method
 from demur_training.learners.suspects import SUSPECTS, log_suspects, rank_suspects, suspects_as_csv
 from demur_training.learners.text.ngrams import NgramLearner
 from demur_training.learners.trees.learner import tree_learners
-from demur_training.scorer.u_scorer import (
-    Classified,
-    Clusters,
-    HeldOut,
-    Scorer,
-    Uncertainty,
-    fit_scorer,
-)
+from demur_training.learning import Learned, export, learn
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Learned:
-    """A classifier and its U-Scorer, before they are exported."""
-
-    fits: list[Fit]  # The last is the one to serve.
-    scorer: Scorer
 
 
 def train(
@@ -207,59 +184,17 @@ def build_bundle(
     examples, roles = data.examples, data.roles
     learned = learn(learner, examples, roles, data.options.seed)
 
-    logger.info("Exporting to ONNX, checking against torch and calibrating")
+    logger.info("Exporting to ONNX, checking and calibrating")
     graphs, model = export(learned, examples)
     bundle, report = calibrate(graphs, model, data, learner.settings, examples=show_examples)
     learner.check_served(roles.split.calibration, bundle.calibration.predicted)
     if learner.keeps_predictions:  # It learned nothing from these labels, so none can be mended.
         write_bundle(bundle, out, report)
     else:
-        labels = torch.from_numpy(examples.labels)
-        suspects = rank_suspects(learned.fits, data.sources.training, labels).doubted
+        suspects = rank_suspects(learned.fits, data.sources.training, examples.labels).doubted
         write_bundle(bundle, out, report, beside={SUSPECTS: suspects_as_csv(suspects, examples)})
         log_suspects(suspects, examples, out / SUSPECTS)
     return learned
-
-
-def learn(learner: Learner, examples: Inspected, roles: Roles, seed: int) -> Learned:
-    """Cross-fit the learner, and fit the U-Scorer on what each fit held out."""
-    fits, familiarity = cross_fit(learner, roles, examples.labels), learner.familiarity
-    held_out = []
-    for fit in fits:
-        features, rows = fit.features(fit.rows.train), fit.rows.validation
-        clusters = Clusters.of(features, fit.labels, len(examples.classes), familiarity, seed)
-        if len(rows):
-            labels = torch.from_numpy(examples.labels[rows])
-            held_out.append(HeldOut(fit.predict(rows), labels, clusters))
-    # The clusters that are left are the last fit's.
-    weight_network, keeps = fits[-1].weight_network, learner.keeps_predictions
-    scorer = fit_scorer(held_out, clusters, weight_network, familiarity, keeps_predictions=keeps)
-    return Learned(fits, scorer)
-
-
-@torch.no_grad()
-def export(learned: Learned, examples: Examples) -> tuple[tuple[bytes, bytes], Model]:
-    """Return `classifier.onnx` and `u_scorer.onnx`, and a model that runs them as torch does."""
-    fit, scorer = learned.fits[-1], learned.scorer
-    train_rows = fit.rows.train
-    sample = train_rows[np.linspace(0, len(train_rows) - 1, max(BATCH_SIZES)).astype(int)]
-    example = fit.predict_uncached(sample[:3])
-    raw = example.graph_outputs
-    inputs = [f"raw_{name}" for name in raw]
-    calibrator = export_module(scorer.calibrator, tuple(raw.values()), inputs, Classified._fields)
-    classifier = chain(fit.to_onnx(), calibrator, list(raw))
-    classified = tuple(scorer.calibrator(**raw))
-    u_scorer = export_module(scorer.u_scorer, classified, Classified._fields, Uncertainty._fields)
-    graphs = classifier.SerializeToString(), u_scorer.SerializeToString()
-
-    # On the CPU whatever trained it: that is the reference for every other device.
-    model = Model(*graphs, examples.schema, device="cpu")
-    optional = {"mc_variance": example.passes, "instance_weight": example.weight}
-    absent = [name for name, value in optional.items() if value is None]
-    for size in BATCH_SIZES:
-        batch = examples.schema.collate(examples.encoded(sample[:size]))
-        check_parity(model, batch, scorer(fit.predict_uncached(sample[:size])), absent)
-    return graphs, model
 
 
 @contextmanager

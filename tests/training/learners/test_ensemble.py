@@ -3,7 +3,6 @@
 import numpy as np
 import onnxruntime as ort
 import pytest
-import torch
 
 from demur_training.data.predictions import FAMILIAR_ROWS, Predictions
 from demur_training.data.splits import Roles, Split
@@ -35,12 +34,12 @@ class Given(Learner):
 
 class GivenFit(Fit):
     def __init__(self, learner, rows):
-        super().__init__(rows, torch.zeros(len(rows.train)))
+        super().__init__(rows, np.zeros(len(rows.train)))
         self.learner = learner
 
     def predict(self, rows):
-        logits = torch.from_numpy(self.learner.logits[rows])
-        return Predictions(logits, logits, logits[:, None] + torch.from_numpy(SHIFTS))
+        logits = self.learner.logits[rows]
+        return Predictions(logits, logits, logits[:, None] + SHIFTS)
 
     def to_onnx(self):
         graph = Graph()
@@ -63,15 +62,15 @@ def test_an_ensemble_weighs_its_members_and_serves_only_the_useful_ones():
     assert ensemble.settings["members"].startswith("lead 2")
 
     expected = served.predict(ROWS[:7])
-    assert expected.features.numpy() == pytest.approx(logits[:7, 0])
-    shifts = (expected.passes[0] - expected.logits[0]).numpy()
+    assert expected.features == pytest.approx(logits[:7, 0])
+    shifts = expected.passes[0] - expected.logits[0]
     assert shifts == pytest.approx(served.weights["lead"] * SHIFTS, abs=1e-6)
     session = ort.InferenceSession(
         served.to_onnx().SerializeToString(), providers=["CPUExecutionProvider"]
     )
-    for name, values in expected.graph_outputs.items():
+    for name, values in expected.tensors.items():
         [actual] = session.run([name], {"lead": logits[:7, 0], "best": logits[:7, 2]})
-        assert actual == pytest.approx(values.numpy(), abs=1e-5)
+        assert actual == pytest.approx(values, abs=1e-5)
 
 
 def test_noise_seldom_gets_a_weight():

@@ -1,5 +1,4 @@
 import numpy as np
-import torch
 
 from demur_training.data.splits import Fold, no_rows
 from demur_training.learners.learner import Fit
@@ -15,7 +14,7 @@ class Oracle(Fit):
 
     def __init__(self, chance):
         super().__init__(Fold(ROWS, no_rows()), None)
-        self.beliefs = torch.tensor(np.column_stack([1 - chance, chance]))
+        self.beliefs = np.column_stack([1 - chance, chance])
 
     def label_beliefs(self, rows):
         return self.beliefs[rows]
@@ -28,7 +27,7 @@ def test_a_rare_class_is_not_doubted_for_being_rare_and_its_wrong_labels_still_a
     flipped = random.permutation(np.flatnonzero(truth == 0))[:100]
     labels = np.isin(ROWS, flipped) | truth
 
-    listed = rank_suspects([Oracle(chance)], ROWS, torch.tensor(labels)).doubted.examples
+    listed = rank_suspects([Oracle(chance)], ROWS, labels).doubted.examples
     is_listed = np.isin(ROWS, listed)
     assert np.mean(chance[truth == 1] < 0.5) > 0.5  # So "another class is likelier" lists most.
     assert is_listed[truth == 1].mean() < 0.2

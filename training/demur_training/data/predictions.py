@@ -2,29 +2,33 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor, nn
+import numpy as np
+from numpy.typing import NDArray
+
+from demur.base.arrays import Tensors
+
+Singles = NDArray[np.float32]
 
 MC_PASSES = 10
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """What one fit says of n examples, before any calibration. All is float32, on the CPU.
+    """What one fit says of n examples, before any calibration.
 
     It holds the dropout passes and not their variance, which is taken after calibration.
     """
 
-    logits: Tensor  # (n, classes)
-    features: Tensor  # (n, features), each on a scale of about 1. Distances are measured in them.
-    passes: Tensor | None = None  # (n, passes, classes): the logits again, under dropout.
-    weight: Tensor | None = None  # (n,): the instance weight, from 0 to 1.
-    disagreement: Tensor | None = None  # (n,): the variance of the probabilities over members.
+    logits: Singles  # (n, classes)
+    features: Singles | None = None  # (n, features), on a scale of about 1, to measure distances.
+    passes: Singles | None = None  # (n, passes, classes): the logits again, under dropout.
+    weight: Singles | None = None  # (n,): the instance weight, from 0 to 1.
+    disagreement: Singles | None = None  # (n,): the variance of the probabilities over members.
 
     @property
-    def graph_outputs(self) -> dict[str, Tensor]:
+    def tensors(self) -> Tensors:
         """What the fit's ONNX graph must give, by name."""
-        names = ("logits", "features", "passes", "disagreement")
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        return {name: values for name, values in vars(self).items() if values is not None}
 
 
 @dataclass(frozen=True)
@@ -47,18 +51,3 @@ class Familiarity:
 FAMILIAR_IMAGES = Familiarity(share=0.98)
 # Lenient: the range check catches wild values, and rare rows are often easy ones.
 FAMILIAR_ROWS = Familiarity(share=0.998)
-
-
-def dropout_variance(pass_logits: Tensor) -> Tensor:
-    """(n, passes, classes) -> (n,): the variance of the probabilities, summed over classes."""
-    probabilities = pass_logits.softmax(dim=2)
-    return (probabilities - probabilities.mean(dim=1, keepdim=True)).square().mean(1).sum(1)
-
-
-def directions(features: Tensor) -> Tensor:
-    """(n, features) -> (n, features + 1) unit vectors.
-
-    The added constant keeps a notion of length, which matters when there are few features.
-    """
-    extended = nn.functional.pad(features, (0, 1), value=1.0)
-    return extended / extended.square().sum(dim=1, keepdim=True).sqrt()

@@ -1,6 +1,7 @@
-"""Fit temperature scaling on arrays. Wrapped scores use it too, so it imports no torch."""
+"""Fit temperature scaling."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
@@ -10,7 +11,9 @@ from demur.base.arrays import Floats, Indices
 _PRIOR = 0.02
 
 
-def fit_temperature(logits: Floats, distances: Floats, labels: Indices) -> tuple[float, float]:
+def fit_temperature(
+    logits: NDArray[np.floating], distances: NDArray[np.floating], labels: Indices
+) -> tuple[float, float]:
     """Return the a and b with the least log loss for a * logits - b * distances.
 
     Both arrays are (n, classes), and come from held-out predictions.

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import onnx
@@ -11,13 +11,12 @@ import torch
 from numpy.typing import NDArray
 from onnx import numpy_helper
 from onnxruntime import quantization
-from torch import Tensor, nn
+from torch import nn
 
 from demur.base.arrays import Tensors
-from demur.base.errors import SettingsError
+from demur.base.errors import BundleError, SettingsError
 from demur.inputs import Encoded, InputKind
-from demur.runtime.devices import open_sessions
-from demur_training.export.graph import Graph, chain, opset_of
+from demur_training.export.graph import Graph, Session, opset_of
 from demur_training.export.torch_export import export_module, quiet
 
 FEATURES = "backbone_features"
@@ -35,26 +34,27 @@ class ExportedBackbone:
     def __init__(self, graph: onnx.ModelProto, schema: InputKind) -> None:
         """The graph takes what the schema's `collate` gives, and its output is FEATURES."""
         self.graph, self._schema = graph, schema
-        _, [self._session] = open_sessions([graph.SerializeToString()], "cpu", threads=None)
+        self._session = Session(graph)
 
     @classmethod
     def of(cls, backbone: nn.Module, schema: InputKind) -> Self:
         """For a module that takes a batch of the schema's tensors as they are."""
-        blank = np.zeros_like(schema.synthetic(np.random.default_rng(0)).tensor)
-        example = torch.from_numpy(np.stack([blank] * 3))
-        return cls(export_module(backbone, (example,), ["input"], [FEATURES]), schema)
+        random = np.random.default_rng(0)
+        example = torch.from_numpy(np.stack([schema.synthetic(random).tensor for _ in range(3)]))
+        exported = cls(export_module(backbone, (example,), ["input"], [FEATURES]), schema)
+        with torch.no_grad():
+            expected = backbone(example[:2]).numpy()
+        if not np.abs(exported(example[:2].numpy()) - expected).max() <= 1e-3 * expected.std():
+            raise BundleError("the exported backbone differs from torch's; try another backbone")
+        return exported
 
-    def __call__(self, inputs: Tensor) -> Tensor:
+    def __call__(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
         features: dict[int, NDArray[np.float32]] = {}
         for places, feeds in self._batches(inputs):
-            features.update(zip(places, self._session.run([FEATURES], feeds)[0], strict=True))
-        return torch.from_numpy(np.stack([features[place] for place in range(len(inputs))]))
+            features.update(zip(places, self._session(feeds)[FEATURES], strict=True))
+        return np.stack([features[place] for place in range(len(inputs))])
 
-    def ahead_of(self, head: onnx.ModelProto) -> onnx.ModelProto:
-        """Join it to a graph whose one input is its features."""
-        return chain(self.graph, head, [FEATURES])
-
-    def quantised(self, sample: Tensor) -> Self:
+    def quantised(self, sample: NDArray[Any]) -> Self:
         """The usual size of each activation is taken from the `sample` of inputs."""
         batches = [feeds for _, feeds in self._batches(sample)]
         if sum(node.op_type == "Conv" for node in self.graph.graph.node) > 1:
@@ -63,8 +63,8 @@ class ExportedBackbone:
             raise SettingsError("--int8 is for convolutional backbones and transformers")
         return type(self)(_with_integer_products(self.graph, batches), self._schema)
 
-    def _batches(self, inputs: Tensor) -> Iterator[tuple[Sequence[int], Tensors]]:
-        encoded = [Encoded(tensor) for tensor in inputs.cpu().numpy()]
+    def _batches(self, inputs: NDArray[Any]) -> Iterator[tuple[Sequence[int], Tensors]]:
+        encoded = [Encoded(tensor) for tensor in inputs]
         for places in self._schema.batches(encoded, _BATCH):
             tensors = self._schema.collate([encoded[place] for place in places])
             yield places, {each.name: tensors[each.name] for each in self.graph.graph.input}
@@ -145,9 +145,9 @@ def _channel_peaks(
     prefix = graph.embed(model, {each.name: graph.declare(each) for each in model.graph.input})
     by_token = (graph.add("Flatten", graph.add("Abs", prefix + name), axis=-1) for name in names)
     peaks = {
-        f"peak_{number}": graph.add("ReduceMax", sizes, [0], keepdims=0)
+        f"peak_{number}": graph.add("ReduceMax", sizes, [0])
         for number, sizes in enumerate(by_token)
     }
-    _, [session] = open_sessions([graph.finish(peaks).SerializeToString()], "cpu", threads=None)
-    found = [session.run(list(peaks), feeds) for feeds in batches]
-    return [np.mean(each, axis=0) for each in zip(*found, strict=True)]
+    session = Session(graph.finish(peaks))
+    found = [session(feeds) for feeds in batches]
+    return [np.mean([each[name][0] for each in found], axis=0) for name in peaks]

@@ -1,6 +1,6 @@
-"""Write an ONNX graph node by node, and place other graphs inside it."""
+"""Write an ONNX graph node by node, place other graphs inside it, and run it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from itertools import count
 from typing import Any
 
@@ -12,10 +12,14 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import helper, numpy_helper
 from onnx_ir.passes import common as passes
 
+from demur.base.arrays import Tensors
 from demur.base.errors import BundleError
+from demur.runtime.devices import open_sessions
 
 OPSET = 20
 ML_DOMAIN = "ai.onnx.ml"
+
+_ROWS_AT_ONCE = 1024
 
 
 class Graph:
@@ -33,7 +37,8 @@ class Graph:
         return self.declare(helper.make_tensor_value_info(name, element, ["batch", *like.shape]))
 
     def declare(self, value: onnx.ValueInfoProto) -> str:
-        self._graph.input.append(value)
+        if all(each.name != value.name for each in self._graph.input):
+            self._graph.input.append(value)
         return value.name
 
     def add(self, operator: str, *inputs: ArrayLike, output: str = "", **attributes: Any) -> str:
@@ -60,6 +65,18 @@ class Graph:
 
     def cast(self, tensor: str, dtype: DTypeLike) -> str:
         return self.add("Cast", tensor, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def half(self, table: NDArray[Any]) -> str:
+        """A float32 constant that is stored at half the size, and widened once as it is loaded."""
+        return self.cast(self._constant(table.astype(np.float16)), np.float32)
+
+    def include(self, model: onnx.ModelProto, **feeds: str) -> dict[str, str]:
+        """Return the model's outputs. Those of its inputs that are not fed become the graph's."""
+        own = {
+            each.name: self.declare(each) for each in model.graph.input if each.name not in feeds
+        }
+        prefix = self.embed(model, own | feeds)
+        return {each.name: prefix + each.name for each in model.graph.output}
 
     def embed(self, model: onnx.ModelProto, feeds: Mapping[str, str]) -> str:
         """Feed these tensors to the model's inputs. Return the prefix that its names now have."""
@@ -112,17 +129,38 @@ class Graph:
         self._opsets[domain] = max(version, self._opsets.get(domain, 1))
 
 
-def chain(first: onnx.ModelProto, second: onnx.ModelProto, links: Sequence[str]) -> onnx.ModelProto:
-    """Feed the tensors `links` of one model, as float32, to the inputs of another, in order."""
-    graph = Graph(opset_of(first))
-    inner = graph.embed(first, {each.name: graph.declare(each) for each in first.graph.input})
-    pairs = zip(second.graph.input, links, strict=True)
-    feeds = {each.name: graph.cast(inner + link, np.float32) for each, link in pairs}
-    outer = graph.embed(second, feeds)
-    whole = graph.finish({each.name: outer + each.name for each in second.graph.output})
-    for output, declared in zip(whole.graph.output, second.graph.output, strict=True):
-        output.type.CopyFrom(declared.type)
-    return whole
+class Session:
+    """Runs a graph on the CPU, on any number of rows."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._inputs = [each.name for each in model.graph.input]
+        self._outputs = [each.name for each in model.graph.output]
+        _, [self._session] = open_sessions([model.SerializeToString()], "cpu", threads=None)
+
+    def __call__(self, tensors: Tensors) -> Tensors:
+        parts = []
+        for start in range(0, len(tensors[self._inputs[0]]), _ROWS_AT_ONCE):
+            feeds = {name: tensors[name][start : start + _ROWS_AT_ONCE] for name in self._inputs}
+            parts.append(self._session.run(self._outputs, feeds))
+        return dict(zip(self._outputs, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+
+
+Step = Callable[[Graph, str], str]  # Adds nodes that read one tensor, and returns their output.
+
+
+def evaluate(step: Step, rows: NDArray[Any]) -> NDArray[np.float32]:
+    """Run one step by itself."""
+    graph = Graph()
+    model = graph.finish({"output": step(graph, graph.input("input", rows[0]))})
+    return Session(model)({"input": rows})["output"]
+
+
+def add_variance(graph: Graph, logits: str) -> str:
+    """(n, passes, classes) -> (n,): the variance of the probabilities, summed over classes."""
+    probabilities = graph.add("Softmax", logits, axis=2)
+    gaps = graph.add("Sub", probabilities, graph.add("ReduceMean", probabilities, [1]))
+    by_pass = graph.add("ReduceSumSquare", gaps, [2], keepdims=0)
+    return graph.add("ReduceMean", by_pass, [1], keepdims=0)
 
 
 def opset_of(model: onnx.ModelProto) -> int:

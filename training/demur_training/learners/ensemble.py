@@ -7,15 +7,13 @@ from typing import cast
 
 import numpy as np
 import onnx
-import torch
 from scipy.optimize import minimize
 from scipy.special import log_softmax
-from torch import Tensor
 
 from demur.base.arrays import Floats, Indices
-from demur_training.data.predictions import Predictions, dropout_variance
+from demur_training.data.predictions import Predictions, Singles
 from demur_training.data.splits import Fold, Roles
-from demur_training.export.graph import Graph, opset_of
+from demur_training.export.graph import Graph, add_variance, evaluate, opset_of
 from demur_training.learners.learner import Fit, Learner
 
 logger = logging.getLogger(__name__)
@@ -81,7 +79,6 @@ class EnsembleFit(Fit):
         self.members, self.weights = members, weights
         self.lead = next(iter(members.values()))
         super().__init__(self.lead.rows, self.lead.labels)
-        self.weight_network = self.lead.weight_network
 
     def predict(self, rows: Indices) -> Predictions:
         return self._join([fit.predict(rows) for fit in self.members.values()])
@@ -89,25 +86,20 @@ class EnsembleFit(Fit):
     def predict_uncached(self, rows: Indices) -> Predictions:
         return self._join([fit.predict_uncached(rows) for fit in self.members.values()])
 
-    def features(self, rows: Indices) -> Tensor:
+    def features(self, rows: Indices) -> Singles:
         return self.lead.features(rows)
 
-    def label_beliefs(self, rows: Indices) -> Tensor:
+    def label_beliefs(self, rows: Indices) -> Singles:
         return self.lead.label_beliefs(rows)
 
     def to_onnx(self) -> onnx.ModelProto:
         models = [fit.to_onnx() for fit in self.members.values()]
         graph = Graph(max(map(opset_of, models)))
-        for value in {each.name: each for model in models for each in model.graph.input}.values():
-            graph.declare(value)
-        prefixes = [
-            graph.embed(model, {each.name: each.name for each in model.graph.input})
-            for model in models
-        ]
-        outputs = {each.name: prefixes[0] + each.name for each in models[0].graph.output}
+        by_member = [graph.include(model) for model in models]
+        outputs = by_member[0]
 
         weights = np.array(list(self.weights.values()), np.float32)
-        each_logits = [graph.add("Unsqueeze", prefix + "logits", [1]) for prefix in prefixes]
+        each_logits = [graph.add("Unsqueeze", each["logits"], [1]) for each in by_member]
         members = graph.add("Concat", *each_logits, axis=1)
         weighted = graph.add("Mul", members, weights[:, None])
         joined = {"logits": graph.add("ReduceSum", weighted, [1], keepdims=0)}
@@ -116,27 +108,20 @@ class EnsembleFit(Fit):
                 "Mul", graph.add("Sub", outputs["passes"], each_logits[0]), weights[0]
             )
             joined["passes"] = graph.add("Add", graph.add("ReduceSum", weighted, [1]), noise)
-            joined["disagreement"] = _add_variance(graph, members)
+            joined["disagreement"] = add_variance(graph, members)
         return graph.finish(outputs | joined)
 
     def _join(self, predictions: Sequence[Predictions]) -> Predictions:
-        lead, weights = predictions[0], torch.tensor(list(self.weights.values()))
-        members = torch.stack([each.logits for each in predictions], dim=1)
-        logits = (members * weights[:, None]).sum(dim=1)
+        lead, weights = predictions[0], np.array(list(self.weights.values()), np.float32)
+        members = np.stack([each.logits for each in predictions], axis=1)
+        logits = weights @ members
         if lead.passes is None:
             return replace(lead, logits=logits)
         # Each pass is the same mean, with the lead under dropout.
         noise = weights[0] * (lead.passes - lead.logits[:, None])
         passes = logits[:, None] + noise
-        return replace(lead, logits=logits, passes=passes, disagreement=dropout_variance(members))
-
-
-def _add_variance(graph: Graph, members: str) -> str:
-    """`dropout_variance`, in ONNX."""
-    probabilities = graph.add("Softmax", members, axis=2)
-    gaps = graph.add("Sub", probabilities, graph.add("ReduceMean", probabilities, [1]))
-    by_member = graph.add("ReduceSumSquare", gaps, [2], keepdims=0)
-    return graph.add("ReduceMean", by_member, [1], keepdims=0)
+        disagreement = evaluate(add_variance, members)
+        return replace(lead, logits=logits, passes=passes, disagreement=disagreement)
 
 
 def choose_weights(logits: Floats, labels: Indices) -> Floats:
@@ -179,4 +164,4 @@ def _fit_weights(logits: Floats, labels: Indices) -> tuple[Floats, float]:
 
 
 def _held_out_logits(fits: Sequence[Fit]) -> Floats:
-    return torch.cat([fit.predict(fit.rows.validation).logits for fit in fits]).double().numpy()
+    return np.concatenate([fit.predict(fit.rows.validation).logits for fit in fits], dtype=float)

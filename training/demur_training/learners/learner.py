@@ -7,10 +7,10 @@ from typing import ClassVar
 
 import numpy as np
 import onnx
-from torch import Tensor, nn
+from scipy.special import softmax
 
 from demur.base.arrays import Indices
-from demur_training.data.predictions import Familiarity, Predictions
+from demur_training.data.predictions import Familiarity, Predictions, Singles
 from demur_training.data.splits import TRUSTED_FOLDS, Fold, Roles, no_rows
 
 FOLDS = 5
@@ -20,10 +20,7 @@ _ENOUGH_HELD_OUT = 2000
 class Fit(ABC):
     """One trained classifier. It needs `predict` and `to_onnx`; the rest have defaults."""
 
-    # (n, features) -> (n,). It gives `Predictions.weight`, and is served in `u_scorer.onnx`.
-    weight_network: nn.Module | None = None
-
-    def __init__(self, rows: Fold, labels: Tensor) -> None:
+    def __init__(self, rows: Fold, labels: Indices) -> None:
         """`labels` are those of `rows.train`, corrected where the learner doubts them."""
         self.rows = rows
         self.labels = labels
@@ -34,19 +31,21 @@ class Fit(ABC):
 
     @abstractmethod
     def to_onnx(self) -> onnx.ModelProto:
-        """Return the graph from what the schema's `collate` gives to `graph_outputs`."""
+        """Return the graph from what the schema's `collate` gives to `Predictions.tensors`."""
 
     def predict_uncached(self, rows: Indices) -> Predictions:
         """What the graph is checked against: one batch, from its tensors on, on the CPU."""
         return self.predict(rows)
 
-    def features(self, rows: Indices) -> Tensor:
+    def features(self, rows: Indices) -> Singles:
         """(n, features). It is asked for all training rows, so a cheaper way is worth having."""
-        return self.predict(rows).features
+        features = self.predict(rows).features
+        assert features is not None, "a fit without features can only be a member of an ensemble"
+        return features
 
-    def label_beliefs(self, rows: Indices) -> Tensor:
+    def label_beliefs(self, rows: Indices) -> Singles:
         """(n, classes): how likely each class is to be the true one, to find wrong labels by."""
-        return self.predict(rows).logits.softmax(dim=1)
+        return softmax(self.predict(rows).logits, axis=1)
 
 
 class Learner(ABC):

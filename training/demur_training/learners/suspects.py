@@ -9,9 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 from scipy.stats import rankdata
-from torch import Tensor
 
 from demur.base.arrays import Flags, Floats, Indices
 from demur.data.csv_output import csv_cell
@@ -52,7 +50,7 @@ class Suspects:
         return Suspects(**{name: array[which] for name, array in vars(self).items()})
 
 
-def rank_suspects(fits: Sequence[Fit], examples: Indices, labels: Tensor) -> Suspects:
+def rank_suspects(fits: Sequence[Fit], examples: Indices, labels: Indices) -> Suspects:
     """Judge each example by a fit that did not train on it, where there is one. Worst first."""
     final, trained_on = fits[-1], fits[-1].rows.train
     judge = partial(_judge, labels=labels, shares=_class_shares(final, examples))
@@ -90,26 +88,28 @@ def log_suspects(suspects: Suspects, data: Examples, path: Path) -> None:
         logger.info("  %s is labelled %r, but looks like %r", place, label, data.classes[rival])
 
 
-@torch.no_grad()
 def _class_shares(fit: Fit, examples: Indices) -> Floats:
     """(classes,): how common each is by the fit's beliefs, which wrong labels sway less."""
     sample = np.random.default_rng(0).permutation(examples)[: _SHARE_BATCHES * _AT_ONCE]
     batches = np.split(sample, range(_AT_ONCE, len(sample), _AT_ONCE))
-    totals = torch.stack([fit.label_beliefs(batch).sum(dim=0) for batch in batches]).sum(dim=0)
-    shares: Floats = totals.double().numpy() / len(sample)
+    totals = [fit.label_beliefs(batch).sum(axis=0, dtype=float) for batch in batches]
+    shares: Floats = np.sum(totals, axis=0) / len(sample)
     return shares + _TINY
 
 
-@torch.no_grad()
-def _judge(fit: Fit, examples: Indices, labels: Tensor, shares: Floats) -> Suspects:
-    rival, own, other = np.empty(len(examples), np.int64), *np.empty((2, len(examples)))
+def _judge(fit: Fit, examples: Indices, labels: Indices, shares: Floats) -> Suspects:
+    rival = np.empty(len(examples), np.int64)
+    own = np.empty(len(examples))
+    other = np.empty(len(examples))
     for start in range(0, len(examples), _AT_ONCE):
         part = slice(start, start + _AT_ONCE)
-        beliefs, given = fit.label_beliefs(examples[part]), labels[examples[part], None]
-        own[part] = beliefs.gather(1, given)[:, 0]
-        other[part], rival[part] = beliefs.scatter(1, given, -1.0).max(dim=1)
+        beliefs = fit.label_beliefs(examples[part])
+        is_label = np.arange(beliefs.shape[1]) == labels[examples[part], None]
+        rivals = np.where(is_label, -1, beliefs)
+        own[part] = beliefs[is_label]
+        other[part], rival[part] = rivals.max(axis=1), rivals.argmax(axis=1)
     odds = (other + _TINY) / (own + _TINY)
-    doubt = np.log(odds * shares[labels[examples].numpy()] / shares[rival])
+    doubt = np.log(odds * shares[labels[examples]] / shares[rival])
     return Suspects(examples, rival, own, other, doubt)
 
 

@@ -31,8 +31,17 @@ class Head:
         return signals @ self.weights + self.bias
 
 
-def fit_head(signals: Floats, wrong: Flags) -> Head:
-    """`signals` is (n, signals), with the softmax's log-odds of error first."""
+def fit_head(signals: Floats, wrong: Flags, *, rescale: bool = False) -> Head:
+    """`signals` is (n, signals), with a softmax's log-odds of error first.
+
+    With `rescale` the first is not calibrated, and starts from the scale of the second, which is.
+    """
+    if rescale:
+        slopes, offsets = np.ones(signals.shape[1]), np.zeros(signals.shape[1])
+        slopes[0] = (signals[:, 1].std() + 1e-6) / (signals[:, 0].std() + 1e-6)
+        offsets[0] = signals[:, 1].mean() - slopes[0] * signals[:, 0].mean()
+        head = fit_head(signals * slopes + offsets, wrong)
+        return Head(head.weights * slopes, float(head(offsets)))
     plain = _cross_validate(signals, wrong, None)
     trials = {penalty: _cross_validate(signals, wrong, penalty) for penalty in _PENALTIES}
     best = min(trials, key=lambda penalty: _log_losses(trials[penalty], wrong).sum())

@@ -1,133 +1,47 @@
-"""The evidence that the U-Scorer weighs. A new signal is a function and a line in SIGNALS."""
+"""The evidence that the U-Scorer weighs. It is written once, as ONNX, which fitting runs too."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Mapping
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy import float32
 
-_FAR = 1e4
-_LEAST_DEVIATION = 1e-4  # Well above what float32 and ONNX Runtime's Sigmoid round away.
+from demur_training.export.graph import Graph
 
-
-@dataclass(frozen=True)
-class Evidence:
-    """What is known about n predictions. Each signal turns it into one number for each."""
-
-    logits: Tensor  # (n, classes), calibrated
-    distances: Tensor  # (n, classes), logarithmic
-    mc_variance: Tensor  # (n,), NaN for a model without one
-    instance_weight: Tensor  # (n,), standardised; likewise
-    disagreement: Tensor  # (n,), 0 for a model that is no ensemble
-
-    @property
-    def predicted(self) -> Tensor:
-        """(n, classes): 1 at the predicted class, else 0."""
-        best = self.logits.argmax(dim=1, keepdim=True)
-        return (torch.arange(self.logits.shape[1]) == best).to(self.logits.dtype)
-
-    @property
-    def rivals(self) -> Tensor:
-        """(n, classes): the logits relative to the top one, which itself is out of the way."""
-        return self.logits - self.logits.amax(dim=1, keepdim=True) - _FAR * self.predicted
+_FAR = float32(1e4)
+_LEAST_VARIANCE = float32(1e-5)
 
 
-def softmax_error(evidence: Evidence) -> Tensor:
-    """The log-odds of being wrong by softmax alone, exact even where confidence rounds to 1."""
-    return evidence.rivals.logsumexp(dim=1)
+def add_signals(
+    graph: Graph, evidence: Mapping[str, str], classes: int, own_temperature: float | None = None
+) -> str:
+    """Return (n, signals), of all that a model gives. The others may only correct the first.
 
-
-def margin(evidence: Evidence) -> Tensor:
-    """The best logit's lead over the next."""
-    return -evidence.rivals.amax(dim=1)
-
-
-def log_variance(evidence: Evidence) -> Tensor:
-    """The logarithm of the MC dropout variance."""
-    return (_or_zero(evidence.mc_variance) + 1e-5).log()
-
-
-def log_disagreement(evidence: Evidence) -> Tensor:
-    """The logarithm of the variance over an ensemble's members."""
-    return (evidence.disagreement + 1e-5).log()
-
-
-def instance_weight(evidence: Evidence) -> Tensor:
-    """The method's own score: g(x), for ReVaR."""
-    return _or_zero(evidence.instance_weight)
-
-
-def own_distance(evidence: Evidence) -> Tensor:
-    """The distance to the predicted class."""
-    return (evidence.distances * evidence.predicted).sum(dim=1)
-
-
-def relative_distance(evidence: Evidence) -> Tensor:
-    """How much farther the predicted class is than the nearest other."""
-    nearest_other = (evidence.distances + _FAR * evidence.predicted).amin(dim=1)
-    return own_distance(evidence) - nearest_other
-
-
-# The first is the baseline, which the others may only correct.
-SIGNALS: tuple[Callable[[Evidence], Tensor], ...] = (
-    softmax_error,
-    margin,
-    log_variance,
-    log_disagreement,
-    instance_weight,
-    own_distance,
-    relative_distance,
-)
-
-
-@dataclass(frozen=True)
-class OwnSoftmax:
-    """A baseline that ranks exactly as the model's softmax did before it was calibrated.
-
-    A temperature reorders the confidences of three classes or more, and not always for the better.
+    `evidence` is the calibrated `logits` and any of `mc_variance`, `disagreement`, the standardised
+    `weight` and the `distances`. With `own_temperature`, the softmax as it was before calibration
+    comes first: a temperature reorders the confidences of three classes or more, not always well.
     """
+    logits = evidence["logits"]
+    is_predicted = graph.add("Equal", graph.add("ArgMax", logits, axis=1), np.arange(classes))
+    behind = graph.add("Sub", logits, graph.add("ReduceMax", logits, [1]))
+    rivals = graph.add("Where", is_predicted, -_FAR, behind)
 
-    inverse_temperature: float
-    slope: float = 1.0
-    offset: float = 0.0
-
-    @classmethod
-    def fit(cls, inverse_temperature: float, evidence: Evidence) -> Self:
-        """Bring the model's own log-odds of error to the scale of the calibrated ones."""
-        own = cls(inverse_temperature)(evidence).double()
-        calibrated = softmax_error(evidence).double()
-        slope = (calibrated.std() + 1e-6) / (own.std() + 1e-6)
-        return cls(inverse_temperature, slope.item(), (calibrated - slope * own).mean().item())
-
-    def __call__(self, evidence: Evidence) -> Tensor:
-        own = replace(evidence, logits=evidence.logits / self.inverse_temperature)
-        return self.slope * softmax_error(own) + self.offset
-
-
-@dataclass(frozen=True)
-class WeightScale:
-    """Standardises g(x), which may vary only in its third decimal, and by more between fits."""
-
-    mean: float
-    deviation: float
-
-    @classmethod
-    def fit(cls, weights: Tensor) -> Self:
-        return cls(weights.mean().item(), weights.std(correction=0).item() + _LEAST_DEVIATION)
-
-    def __call__(self, weights: Tensor) -> Tensor:
-        return (weights - self.mean) / self.deviation
-
-
-def measure_signals(evidence: Evidence, baseline: OwnSoftmax | None = None) -> Tensor:
-    """Return (n, signals). A `baseline` goes ahead of the usual ones."""
-    signals = list(SIGNALS)
-    if baseline is not None:
-        signals.insert(0, baseline)
-    return torch.stack([signal(evidence) for signal in signals], dim=1)
-
-
-def _or_zero(values: Tensor) -> Tensor:
-    """What a model lacks is then constant, and so gets no weight."""
-    return torch.where(values.isnan(), 0.0, values)
+    # The log-odds of being wrong by softmax alone, exact even where confidence rounds to 1.
+    signals = [graph.add("ReduceLogSumExp", rivals, [1])]
+    if own_temperature is not None:
+        own = graph.add("Mul", rivals, float32(own_temperature))
+        signals.insert(0, graph.add("ReduceLogSumExp", own, [1]))
+    # The best logit's lead over the next.
+    signals.append(graph.add("Neg", graph.add("ReduceMax", rivals, [1])))
+    for name in ("mc_variance", "disagreement"):
+        if name in evidence:
+            logarithm = graph.add("Log", graph.add("Add", evidence[name], _LEAST_VARIANCE))
+            signals.append(graph.add("Unsqueeze", logarithm, [1]))
+    if "weight" in evidence:
+        signals.append(graph.add("Unsqueeze", evidence["weight"], [1]))
+    if "distances" in evidence:
+        # How far the predicted class is, and how much farther than the nearest other.
+        distances = evidence["distances"]
+        to_own = graph.add("ReduceMin", graph.add("Where", is_predicted, distances, _FAR), [1])
+        to_other = graph.add("ReduceMin", graph.add("Where", is_predicted, _FAR, distances), [1])
+        signals += [to_own, graph.add("Sub", to_own, to_other)]
+    return graph.add("Concat", *signals, axis=1)

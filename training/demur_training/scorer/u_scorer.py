@@ -1,67 +1,21 @@
 """Fit the calibration and the U-Scorer on held-out predictions, whatever model made them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
 
-import torch
-from torch import Tensor, nn
+import numpy as np
+import onnx
+from numpy import float32
 
-from demur_training.data.predictions import Familiarity, Predictions, dropout_variance
+from demur.base.arrays import Indices, Tensors
+from demur_training.data.predictions import Predictions, Singles
 from demur_training.data.temperature import fit_temperature
-from demur_training.scorer.clusters import ClusterDistance, NoveltyScale, Prototypes
+from demur_training.export.graph import Graph, Session, add_variance, evaluate, opset_of
+from demur_training.scorer.clusters import Clusters, NoveltyScale
 from demur_training.scorer.head import Head, fit_head
-from demur_training.scorer.signals import Evidence, OwnSoftmax, WeightScale, measure_signals
+from demur_training.scorer.signals import add_signals
 
-
-@dataclass(frozen=True)
-class TemperatureScaling:
-    """With a say for the neighbours: logits / temperature - distance_weight * log distance."""
-
-    inverse_temperature: float
-    distance_weight: float
-
-    @classmethod
-    def fit(cls, logits: Tensor, distances: Tensor, labels: Tensor) -> Self:
-        """Minimise the log loss of held-out predictions. Both inputs are (n, classes)."""
-        return cls(*fit_temperature(logits.numpy(), distances.numpy(), labels.numpy()))
-
-    def __call__(self, logits: Tensor, distances: Tensor) -> Tensor:
-        return self.inverse_temperature * logits - self.distance_weight * distances
-
-
-class Classified(NamedTuple):
-    """The outputs of `classifier.onnx`, which are the inputs of `u_scorer.onnx`."""
-
-    features: Tensor
-    logits: Tensor
-    mc_variance: Tensor
-    distances: Tensor
-    disagreement: Tensor
-
-
-class Uncertainty(NamedTuple):
-    """The outputs of `u_scorer.onnx`."""
-
-    u_score: Tensor
-    instance_weight: Tensor
-    novelty: Tensor
-
-
-@dataclass(frozen=True)
-class Clusters:
-    """Stand-ins for the examples that one fit learned from."""
-
-    prototypes: Prototypes
-    distance: ClusterDistance
-
-    @classmethod
-    def of(
-        cls, features: Tensor, labels: Tensor, classes: int, familiarity: Familiarity, seed: int
-    ) -> Self:
-        """Cluster (n, features) by their (n,) labels."""
-        prototypes = Prototypes(features, labels, classes, seed)
-        return cls(prototypes, ClusterDistance(features, labels, familiarity, seed))
+_LEAST_DEVIATION = 1e-4  # Well above what float32 and ONNX Runtime's Sigmoid round away.
 
 
 @dataclass(frozen=True)
@@ -69,67 +23,38 @@ class HeldOut:
     """Examples that one fit did not learn from, and that its clusters do not include."""
 
     predictions: Predictions
-    labels: Tensor
-    clusters: Clusters
+    labels: Indices
+    clusters: Clusters | None = None  # None for a model without features.
 
 
-class Calibrator(nn.Module):
-    """Ends `classifier.onnx`: it takes what a learner's graph gives."""
+@dataclass(frozen=True)
+class Calibrator:
+    """Temperature scaling, with a say for the neighbours: a * logits - b * log distance."""
 
-    def __init__(self, prototypes: Prototypes, scaling: TemperatureScaling) -> None:
-        super().__init__()
-        self.prototypes = prototypes
-        self.scaling = scaling
+    inverse_temperature: float
+    distance_weight: float
+    clusters: Clusters | None
 
-    def forward(
-        self,
-        logits: Tensor,
-        features: Tensor,
-        passes: Tensor | None = None,
-        disagreement: Tensor | None = None,
-    ) -> Classified:
-        distances = self.prototypes(features)
-        if passes is None:
-            variance = _absent(logits)
-        else:
-            variance = dropout_variance(self.scaling(passes, distances[:, None, :]))
-        apart = torch.zeros_like(variance) if disagreement is None else disagreement
-        return Classified(features, self.scaling(logits, distances), variance, distances, apart)
+    def add_to(self, graph: Graph, raw: Mapping[str, str]) -> dict[str, str]:
+        """From the tensors of `Predictions` to the outputs of `classifier.onnx`."""
+        scale, outputs = float32(self.inverse_temperature), dict(raw)
+        outputs["logits"] = graph.add("Mul", raw["logits"], scale)
+        if self.clusters:
+            outputs["distances"] = self.clusters.prototypes.add_to(graph, raw["features"])
+        if self.distance_weight:
+            pull = graph.add("Mul", outputs["distances"], float32(self.distance_weight))
+            outputs["logits"] = graph.add("Sub", outputs["logits"], pull)
+        if "passes" in raw:
+            passes = graph.add("Mul", outputs.pop("passes"), scale)
+            if self.distance_weight:
+                passes = graph.add("Sub", passes, graph.add("Unsqueeze", pull, [1]))
+            outputs["mc_variance"] = add_variance(graph, passes)
+        return outputs
 
-
-class UScorer(nn.Module):
-    """The probability that the prediction is wrong, and novelty, which is unfamiliar above 1."""
-
-    def __init__(
-        self,
-        weight_network: nn.Module | None,
-        weight_scale: WeightScale,
-        baseline: OwnSoftmax | None,
-        head: Head,
-        distance: ClusterDistance,
-        novelty: NoveltyScale,
-    ) -> None:
-        super().__init__()
-        self.weight_network = weight_network
-        self.weight_scale = weight_scale
-        self.baseline = baseline
-        self.head = head
-        self.distance = distance
-        self.novelty = novelty
-
-    def forward(
-        self,
-        features: Tensor,
-        logits: Tensor,
-        mc_variance: Tensor,
-        distances: Tensor,
-        disagreement: Tensor,
-    ) -> Uncertainty:
-        weight = _absent(logits) if self.weight_network is None else self.weight_network(features)
-        evidence = Evidence(logits, distances, mc_variance, self.weight_scale(weight), disagreement)
-        signals = measure_signals(evidence, self.baseline)
-        novelty = self.novelty(self.distance(features))
-        return Uncertainty(_probability(self.head, signals), weight, novelty)
+    def __call__(self, predictions: Predictions) -> Tensors:
+        graph, raw = Graph(), {f"raw_{name}": each for name, each in predictions.tensors.items()}
+        inputs = {name.removeprefix("raw_"): graph.input(name, raw[name][0]) for name in raw}
+        return Session(graph.finish(self.add_to(graph, inputs)))(raw)
 
 
 @dataclass(frozen=True)
@@ -137,68 +62,90 @@ class Scorer:
     """All that a bundle adds to a fit."""
 
     calibrator: Calibrator
-    u_scorer: UScorer
+    u_scorer: onnx.ModelProto
 
-    @torch.no_grad()
-    def __call__(self, predictions: Predictions) -> dict[str, Tensor]:
+    def classifier(self, fit: onnx.ModelProto) -> onnx.ModelProto:
+        """Return `classifier.onnx`, given the graph that gives `Predictions`."""
+        graph = Graph(opset_of(fit))
+        return graph.finish(self.calibrator.add_to(graph, graph.include(fit)))
+
+    def __call__(self, predictions: Predictions) -> Tensors:
         """Return the outputs of both of the bundle's graphs, by name."""
-        classified = self.calibrator(**predictions.graph_outputs)
-        return {**classified._asdict(), **self.u_scorer(*classified)._asdict()}
+        classified = self.calibrator(predictions)
+        return classified | Session(self.u_scorer)(classified)
 
 
-@torch.no_grad()
 def fit_scorer(
-    held_out: Sequence[HeldOut],
-    clusters: Clusters,
-    weight_network: nn.Module | None,
-    familiarity: Familiarity,
-    *,
-    keeps_predictions: bool,
+    held_out: Sequence[HeldOut], served: HeldOut | None = None, *, keeps_predictions: bool
 ) -> Scorer:
-    """`clusters` and `weight_network` are those of the fit that will be served.
+    """`served` has the clusters of the fit that will be served, and some of its predictions.
 
-    With `keeps_predictions`, nothing that is fitted can change which class comes first.
+    It is by default the last of `held_out`. With `keeps_predictions`, nothing that is fitted can
+    change which class comes first.
     """
-    labels = torch.cat([part.labels for part in held_out])
-    logits = torch.cat([part.predictions.logits for part in held_out])
-    distances = torch.cat([p.clusters.prototypes(p.predictions.features) for p in held_out])
-    allowed = torch.zeros_like(distances) if keeps_predictions else distances
-    scaling = TemperatureScaling.fit(logits, allowed, labels)
+    served = served or held_out[-1]
+    labels = np.concatenate([part.labels for part in held_out])
+    logits = np.concatenate([part.predictions.logits for part in held_out])
+    distances = np.zeros_like(logits)
+    if served.clusters and not keeps_predictions:
+        unscaled = [Calibrator(1, 0, part.clusters)(part.predictions) for part in held_out]
+        distances = np.concatenate([each["distances"] for each in unscaled])
+    factors = fit_temperature(logits, distances, labels)
 
-    variances, weights, disagreements = [], [], []
+    classified = [Calibrator(*factors, part.clusters)(part.predictions) for part in held_out]
+    own_temperature = 1 / factors[0] if keeps_predictions else None
+    wrong = np.concatenate([each["logits"] for each in classified]).argmax(axis=1) != labels
+    signals = np.concatenate([_measure(each, own_temperature) for each in classified], dtype=float)
+    head = fit_head(signals, wrong, rescale=keeps_predictions)
+
+    calibrator, graph = Calibrator(*factors, served.clusters), Graph()
+    inputs, signal_tensor = _add_evidence(graph, calibrator(served.predictions), own_temperature)
+    u_score = _add_probability(graph, head, signal_tensor)
+    absent = graph.add("Mul", u_score, float32("nan"))
+    outputs = {"u_score": u_score, "instance_weight": inputs.get("weight", absent)}
+    if "mc_variance" not in inputs:
+        outputs["mc_variance"] = absent
+    if served.clusters:
+        distance = served.clusters.distance
+        novelty = NoveltyScale.fit(_cluster_distances(held_out), distance.familiarity)
+        outputs["novelty"] = novelty.add_to(graph, distance.add_to(graph, inputs["features"]))
+    else:
+        outputs["novelty"] = graph.add("Mul", u_score, float32(0))
+    return Scorer(calibrator, graph.finish(outputs))
+
+
+def _add_evidence(
+    graph: Graph, sample: Tensors, own_temperature: float | None
+) -> tuple[dict[str, str], str]:
+    """Declare inputs like one fit's `sample`. Return them, and their (n, signals) signals."""
+    inputs = {name: graph.input(name, values[0]) for name, values in sample.items()}
+    evidence = dict(inputs)
+    if "weight" in sample:  # g(x) may vary only in its third decimal, and by more between fits.
+        centred = graph.add("Sub", "weight", sample["weight"].mean())
+        evidence["weight"] = graph.add("Div", centred, sample["weight"].std() + _LEAST_DEVIATION)
+    return inputs, add_signals(graph, evidence, sample["logits"].shape[1], own_temperature)
+
+
+def _measure(classified: Tensors, own_temperature: float | None) -> Singles:
+    graph = Graph()
+    _, signals = _add_evidence(graph, classified, own_temperature)
+    return Session(graph.finish({"signals": signals}))(classified)["signals"]
+
+
+def _cluster_distances(held_out: Sequence[HeldOut]) -> Singles:
+    distances = []
     for part in held_out:
-        predictions, calibrator = part.predictions, Calibrator(part.clusters.prototypes, scaling)
-        classified = calibrator(**predictions.graph_outputs)
-        variances.append(classified.mc_variance)
-        disagreements.append(classified.disagreement)
-        weight = predictions.weight
-        weights.append(
-            _absent(predictions.logits) if weight is None else WeightScale.fit(weight)(weight)
-        )
-    calibrated = scaling(logits, distances)
-    evidence = Evidence(calibrated, distances, *map(torch.cat, (variances, weights, disagreements)))
-    baseline = OwnSoftmax.fit(scaling.inverse_temperature, evidence) if keeps_predictions else None
-    wrong = calibrated.argmax(dim=1) != labels
-    head = fit_head(measure_signals(evidence, baseline).double().numpy(), wrong.numpy())
+        assert part.clusters
+        assert part.predictions.features is not None
+        distances.append(evaluate(part.clusters.distance.add_to, part.predictions.features))
+    return np.concatenate(distances)
 
-    nearest = torch.cat([part.clusters.distance(part.predictions.features) for part in held_out])
-    novelty = NoveltyScale.fit(nearest, familiarity)
-    scale = WeightScale(mean=0, deviation=1)
-    if weight_network is not None:
-        scale = WeightScale.fit(weight_network(held_out[-1].predictions.features))
-    return Scorer(
-        Calibrator(clusters.prototypes, scaling).eval(),
-        UScorer(weight_network, scale, baseline, head, clusters.distance, novelty).eval(),
+
+def _add_probability(graph: Graph, head: Head, signals: str) -> str:
+    """ONNX Runtime's Sigmoid rounds small values to zero, which would tie the safest inputs."""
+    weighted = graph.add("Mul", signals, head.weights.astype(float32))
+    against = graph.add(
+        "Sub", float32(-head.bias), graph.add("ReduceSum", weighted, [1], keepdims=0)
     )
-
-
-def _probability(head: Head, signals: Tensor) -> Tensor:
-    """The U-Score, in a form that can be exported."""
-    log_odds = (signals * torch.tensor(head.weights.tolist())).sum(dim=1) + head.bias
-    # ONNX Runtime's Sigmoid rounds small values to zero, which would tie the safest inputs.
-    return 1 / (1 + (-log_odds).clamp(max=80).exp())
-
-
-def _absent(logits: Tensor) -> Tensor:
-    """(n,): what a bundle gives for a figure that its model lacks."""
-    return torch.full_like(logits[:, 0], torch.nan)
+    odds = graph.add("Exp", graph.add("Min", against, float32(80)))
+    return graph.add("Reciprocal", graph.add("Add", odds, float32(1)))

@@ -1,6 +1,6 @@
 """Wrap a model that Demur never runs. Its callers send its scores, as the columns of a row.
 
-The graphs only calibrate those scores, so they are written by hand, and torch is not needed.
+The graphs only calibrate those scores, so torch is not needed.
 """
 
 from collections.abc import Sequence

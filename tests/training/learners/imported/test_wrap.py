@@ -19,7 +19,6 @@ from demur.base.errors import SettingsError
 from demur.selection.quality import auarc
 from demur_training import wrap
 from demur_training.calibration import recalibrate
-from demur_training.learners.imported.learner import as_logits
 from running import demur, serve
 from synthetic import write_shapes
 
@@ -67,14 +66,6 @@ def network(tmp_path_factory):
         nn.functional.binary_cross_entropy_with_logits(module(images), truth).backward()
         optimiser.step()
     return module, tensors
-
-
-def test_logits_keep_the_order_of_classes_and_their_ties():
-    votes = torch.tensor([[0.5, 0.0, 0.5], [0.0, 1.0, 0.0], [0.33, 0.33, 0.34]])
-    logits = 0.3 * as_logits(votes, floor=0.01)
-    assert logits.isfinite().all()
-    assert logits.argmax(dim=1).tolist() == [0, 1, 2]
-    assert as_logits(torch.tensor([[0.5], [0.6]]), floor=1e-30).argmax(dim=1).tolist() == [0, 1]
 
 
 def test_trees_keep_their_predictions_and_their_ranking(trees, past, as_rows):

@@ -55,5 +55,5 @@ def test_the_graph_predicts_as_the_trees_do_even_for_a_class_that_they_lack(
     )
     examples.tensors[held_out[:20], 2] = 0  # An unseen category.
     [logits] = session.run(["logits"], {"input": examples.tensors[held_out]})
-    assert logits == pytest.approx(fit.predict(held_out).logits.numpy(), abs=1e-3)
+    assert logits == pytest.approx(fit.predict(held_out).logits, abs=1e-3)
     assert set(logits.argmax(axis=1)) == {0, 2}

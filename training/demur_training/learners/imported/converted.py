@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from torch import Tensor, nn
 
 from demur.base.arrays import Floats, Indices
 from demur.data import Dataset
@@ -16,7 +15,7 @@ from demur_training.data.options import Options
 from demur_training.data.predictions import FAMILIAR_IMAGES, FAMILIAR_ROWS, Familiarity
 from demur_training.learners.imported.graphs import Linear
 from demur_training.learners.imported.preprocessing import Document
-from demur_training.learners.neural.table.network import RowEncoder
+from demur_training.learners.steps import RowEncoder
 
 USE_SCORES = (
     "Write its scores for the held-out rows X and their labels y, with the two lines "
@@ -37,7 +36,7 @@ class Handling:
     # Whether the data is read again once the model has settled its target and its columns' types.
     rereads: bool = False
     # Makes features from the input itself, given a sample, for a model that shows no hidden layer.
-    input_features: Callable[[InputSchema, Tensor], nn.Module] | None = None
+    input_features: type[RowEncoder] | None = None
 
 
 HANDLING: dict[type[InputKind], Handling] = {

@@ -15,6 +15,7 @@ from demur.inputs import InputSchema
 from demur_training.data.examples import Examples
 from demur_training.data.predictions import Familiarity
 from demur_training.export.backbone import ExportedBackbone
+from demur_training.export.graph import Step
 from demur_training.learners.neural.checkpoints import Checkpoints
 
 NO_INT8 = "--int8 is for images with a frozen, pretrained backbone, and for text"
@@ -100,16 +101,17 @@ class Recipe:
 class Plan:
     """A network to train, and what it reads.
 
-    With a `fixed_trunk`, the inputs are that trunk's cached features and only a head is trained.
+    With a `scaling`, the inputs are its cached outputs, and only a head is trained. It reads the
+    `backbone`'s features or, without one, the encoded input.
     """
 
     inputs: NDArray[Any] | DiskArray
     build: Callable[[Indices], Network]  # A new network, given its training rows.
     recipe: Recipe
     familiarity: Familiarity
-    fixed_trunk: nn.Module | None = None
+    scaling: Step | None = None
+    backbone: ExportedBackbone | None = None
     is_pretrained: bool = False  # Whether the cached features are good for a linear model.
-    exported: ExportedBackbone | None = None  # Runs ahead of the fixed trunk.
     has_seen_labels: bool = False  # Whether the cached features were tuned on the `pool`.
 
 

@@ -23,9 +23,11 @@ from demur.data.disk_array import DiskArray
 from demur.inputs import ImageSchema, InputKind, TableSchema
 from demur.runtime.devices import DeviceName, check_device_name
 from demur_training.data.options import TrainingOptions
-from demur_training.data.predictions import MC_PASSES, Predictions
+from demur_training.data.predictions import MC_PASSES, Predictions, Singles
 from demur_training.data.preparation import Prepared
 from demur_training.data.splits import TRUSTED_FOLDS, Fold, Roles, no_rows
+from demur_training.export.backbone import FEATURES
+from demur_training.export.graph import Graph, evaluate
 from demur_training.export.torch_export import export_module
 from demur_training.learners.learner import Fit, Learner
 from demur_training.learners.neural.architecture import Architecture, Network
@@ -80,7 +82,7 @@ class NeuralLearner(Learner):
             return [roles.fold(no_rows(), roles.trusted)]
         # A trunk that trains is too slow for more than one fit.
         plan = self.job.plan
-        if plan.fixed_trunk is None or plan.has_seen_labels or not self.method.refits:
+        if plan.scaling is None or plan.has_seen_labels or not self.method.refits:
             return [_only_fold(roles)]
         return super().folds(roles)
 
@@ -111,53 +113,55 @@ def _only_fold(roles: Roles) -> Fold:
 class NeuralFit(Fit):
     """It rests on the CPU, and goes to the device only to infer."""
 
-    weight_network: nn.Module
-
     def __init__(
         self, learner: NeuralLearner, rows: Fold, network: Network, method: Method, epochs: int
     ) -> None:
-        super().__init__(rows, method.believed_labels())
-        self._job, self._tensors = learner.job, learner.tensors
+        super().__init__(rows, method.believed_labels().numpy())
+        self._job, self._plan, self._tensors = learner.job, learner.job.plan, learner.tensors
         self.network, self.method, self.epochs = network, method, epochs
-        self.weight_network = method.own_score(network)
         torch.manual_seed(self._job.seed)  # The same dropout masks for every fit.
-        self.served = ServedNetwork(self._job.plan.fixed_trunk, network).eval()
+        self.served = ServedNetwork(network, method.own_score(network)).eval()
 
     @torch.no_grad()
     def predict(self, rows: Indices) -> Predictions:
-        features, hidden = self._infer(rows)
-        logits, passes = self.network.last(hidden), self.network.last(hidden, self.served.masks)
-        return Predictions(logits, features, passes, self.weight_network(features))
+        return Predictions(*(each.numpy() for each in self.served.outputs(*self._infer(rows))))
 
     @torch.no_grad()
     def predict_uncached(self, rows: Indices) -> Predictions:
-        logits, features, passes = self.served(self._served_inputs(rows))
-        return Predictions(logits, features, passes, self.weight_network(features))
+        inputs = self._tensors[rows]
+        if self._plan.backbone:
+            inputs = self._plan.backbone(inputs)
+        if self._plan.scaling:
+            inputs = evaluate(self._plan.scaling, inputs)
+        return Predictions(*(each.numpy() for each in self.served(torch.from_numpy(inputs))))
 
-    def features(self, rows: Indices) -> Tensor:
-        if self._job.plan.fixed_trunk is None:
-            return self._infer(rows)[0]
-        return torch.from_numpy(self._job.plan.inputs[rows])
+    def features(self, rows: Indices) -> Singles:
+        return self._plan.inputs[rows] if self._plan.scaling else self._infer(rows)[0].numpy()
 
     @torch.no_grad()
-    def label_beliefs(self, rows: Indices) -> Tensor:
+    def label_beliefs(self, rows: Indices) -> Singles:
         _, hidden = self._infer(rows)
-        return self.method.label_beliefs(self.network.last(hidden), torch.from_numpy(rows))
+        return self.method.label_beliefs(self.network.last(hidden), torch.from_numpy(rows)).numpy()
 
     def to_onnx(self) -> onnx.ModelProto:
-        example = (self._served_inputs(np.arange(3)),)
-        graph = export_module(self.served, example, ["input"], ["logits", "features", "passes"])
-        exported = self._job.plan.exported
-        return exported.ahead_of(graph) if exported else graph
+        plan, graph, rows = self._plan, Graph(), np.arange(3)
+        if plan.backbone:
+            inputs = graph.include(plan.backbone.graph)[FEATURES]
+        else:
+            inputs = graph.input("input", self._tensors[rows][0])
+        if plan.scaling:
+            inputs = plan.scaling(graph, inputs)
+        example, names = (
+            torch.from_numpy(plan.inputs[rows]),
+            ["logits", "features", "passes", "weight"],
+        )
+        network = export_module(self.served, (example,), ["input"], names)
+        return graph.finish(graph.include(network, input=inputs))
 
     def _infer(self, rows: Indices) -> tuple[Tensor, Tensor]:
         features, hidden = self._job.infer(self.network.to(self._job.device), rows)
         self.network.cpu()
         return features, hidden
-
-    def _served_inputs(self, rows: Indices) -> Tensor:
-        batch, exported = torch.from_numpy(self._tensors[rows]), self._job.plan.exported
-        return exported(batch) if exported else batch
 
 
 class ServedNetwork(nn.Module):
@@ -169,17 +173,19 @@ class ServedNetwork(nn.Module):
 
     masks: Tensor
 
-    def __init__(self, fixed_trunk: nn.Module | None, network: Network) -> None:
+    def __init__(self, network: Network, own_score: nn.Module) -> None:
         super().__init__()
-        self.trunk = network.trunk if fixed_trunk is None else fixed_trunk
-        self.body, self.last = network.body, network.last
+        self.network, self.own_score = network, own_score
         self.register_buffer("masks", network.last.draw_masks(MC_PASSES))
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the logits, the features and the passes."""
-        features = self.trunk(inputs)
-        hidden = self.body(features)
-        return self.last(hidden), features, self.last(hidden, self.masks)
+    def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        features = self.network.trunk(inputs)
+        return self.outputs(features, self.network.body(features))
+
+    def outputs(self, features: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
+        """The first four fields of `Predictions`."""
+        last = self.network.last
+        return last(hidden), features, last(hidden, self.masks), self.own_score(features)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 import onnx
-import torch
+from scipy.special import log_softmax
 from sklearn.svm import LinearSVC
 
 from demur.base.arrays import Indices
@@ -37,13 +37,11 @@ class NgramLearner(Learner):
         trials, labels = [], self.examples.labels[rows.validation]
         for penalty in _PENALTIES if is_quick else _PENALTIES[:1]:
             fit = _NgramFit(self, rows, penalty)
-            margins = fit.predict(rows.validation).logits.numpy()
+            margins = fit.predict(rows.validation).logits
             fit.scale, _ = fit_temperature(margins, np.zeros_like(margins), labels)
-            logits = fit.predict(rows.validation).logits
-            trials.append(
-                (torch.nn.functional.cross_entropy(logits, torch.from_numpy(labels)), fit)
-            )
-        return min(trials, key=lambda trial: float(trial[0]))[1]
+            log_p = log_softmax(fit.scale * margins, axis=1)
+            trials.append((-log_p[np.arange(len(labels)), labels].sum(), fit))
+        return min(trials, key=lambda trial: trial[0])[1]
 
     def refit(self, rows: Fold, earlier: Sequence[Fit]) -> Fit:
         fits = cast(Sequence[_NgramFit], earlier)
@@ -55,7 +53,7 @@ class NgramLearner(Learner):
 class _NgramFit(Fit):
     def __init__(self, learner: NgramLearner, rows: Fold, penalty: float) -> None:
         labels, classes = learner.examples.labels[rows.train], len(learner.examples.classes)
-        super().__init__(rows, torch.from_numpy(labels))
+        super().__init__(rows, labels)
         self._learner, self.penalty, self.scale = learner, penalty, 1.0
         model = LinearSVC(C=penalty, tol=0.05, dual=True, random_state=learner.seed)
         with warnings.catch_warnings(action="ignore"):  # Held-out rows judge it, converged or not.
@@ -69,9 +67,7 @@ class _NgramFit(Fit):
 
     def predict(self, rows: Indices) -> Predictions:
         margins = self._learner.matrix[rows] @ self._weights.astype(np.float32) + self._bias
-        return Predictions(
-            torch.from_numpy(self.scale * margins).float(), torch.empty(len(rows), 0)
-        )
+        return Predictions((self.scale * margins).astype(np.float32))
 
     def to_onnx(self) -> onnx.ModelProto:
         graph, vocabulary = Graph(), self._learner.vocabulary

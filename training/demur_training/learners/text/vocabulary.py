@@ -73,8 +73,7 @@ class Vocabulary:
         weights = graph.add("Gather", self._weights, places)
         length = graph.add("Add", graph.add("ReduceSumSquare", weights, [1]), np.float32(_TINY))
         weights = graph.add("Unsqueeze", graph.add("Div", weights, graph.add("Sqrt", length)), [1])
-        # Half precision halves the file. The table is widened once, as it is loaded.
-        rows = graph.add("Gather", graph.cast(graph.add("Identity", table), np.float32), places)
+        rows = graph.add("Gather", graph.half(table), places)
         return graph.add("Squeeze", graph.add("MatMul", weights, rows), [1])
 
     def add_unknown_share(self, graph: Graph, places: str) -> str:

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 import onnx
-import torch
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 
 from demur.base.arrays import Floats, Indices
@@ -58,7 +57,7 @@ class _TreeFit(Fit):
     def __init__(self, learner: _Trees, rows: Fold) -> None:
         examples = self._examples = learner.examples
         labels = examples.labels[rows.train]
-        super().__init__(rows, torch.from_numpy(labels))
+        super().__init__(rows, labels)
         self.encode = TargetStatistics(
             examples.schema.columns, examples.entries(rows.train), labels, learner.seed
         )
@@ -76,7 +75,7 @@ class _TreeFit(Fit):
     def predict(self, rows: Indices) -> Predictions:
         probabilities = self.probabilities(self.encode(self._examples.entries(rows)))
         logits = np.log(probabilities @ self._placement + self.floor)
-        return Predictions(torch.from_numpy(logits).float(), torch.empty(len(rows), 0))
+        return Predictions(logits.astype(np.float32))
 
     def to_onnx(self) -> onnx.ModelProto:
         graph = Graph()
@@ -101,7 +100,7 @@ class _ForestFit(_TreeFit):
 
     def __init__(self, learner: ExtraTrees, rows: Fold) -> None:
         super().__init__(learner, rows)
-        inputs, labels = self.encode.training_rows, self.labels.numpy()
+        inputs, labels = self.encode.training_rows, self.labels
         drawn = np.random.default_rng(learner.seed).permutation(len(labels))[:_MOST_FOREST_ROWS]
         sample = np.union1d(drawn, np.unique(labels, return_index=True)[1])  # With every class.
         self.model: Any = ExtraTreesClassifier(
@@ -158,7 +157,7 @@ class _BoostedFit(_TreeFit):
             random_state=learner.seed,
         )
         # A column that is always missing has nothing to bin.
-        self.model.fit(np.where(np.isnan(inputs).all(axis=0), 0, inputs), self.labels.numpy())
+        self.model.fit(np.where(np.isnan(inputs).all(axis=0), 0, inputs), self.labels)
 
     def stop_at_best(self, rows: Rows, labels: Indices) -> None:
         """Keep the rounds up to the least log loss on these held-out rows."""

@@ -43,7 +43,7 @@ def test_a_method_with_a_score_of_its_own_gives_a_bundle_that_predicts(tmp_path,
 def test_each_other_method_learns_a_classifier_and_a_u_scorer(tmp_path, set_up, unexported, method):
     learner, data = set_up(*files(tmp_path, method), method=method, epochs=20)
     best, outputs = unexported(learner, data, FRESH)
-    check(method, best, outputs["u_score"].numpy(), outputs["instance_weight"].tolist())
+    check(method, best, outputs["u_score"], outputs["instance_weight"].tolist())
 
 
 def test_the_help_names_every_method():

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from demur.base.arrays import Indices
@@ -14,21 +15,23 @@ from demur.base.errors import SettingsError, suggestion
 from demur.data import Dataset
 from demur.inputs import ImageSchema
 from demur_training.data.examples import Examples
+from demur_training.data.predictions import Singles
 from demur_training.export.backbone import ExportedBackbone
+from demur_training.export.graph import evaluate
 from demur_training.learners.neural.architecture import LastLayer, Network, Plan, Recipe
 from demur_training.learners.neural.checkpoints import Checkpoints
 from demur_training.learners.neural.frozen import (
     HEAD_RECIPE,
     HEAD_WIDTH,
-    SCALE_SAMPLE,
     Inputs,
-    Standardise,
     extract,
     quantise,
+    scale_sample,
 )
 from demur_training.learners.neural.image import pixels
 from demur_training.learners.neural.image.pixels import Normalise, RandomShift
 from demur_training.learners.neural.image.transformer import TransformerStages
+from demur_training.learners.steps import RootScale, Standardise
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +50,8 @@ _FINE_TUNE_RECIPE = Recipe(
     min_epochs=5,
     max_epochs=10,
 )
-_SCALED_AT_ONCE = 256
+_SCALED_AT_ONCE = 4096
+_GPU_BATCH = 32
 
 
 class _Pretrained:
@@ -107,23 +111,40 @@ class Frozen(_Pretrained):
     def plan(
         self, examples: Examples, pool: Indices, checkpoints: Checkpoints, device: torch.device
     ) -> Plan:
-        features = self.features(examples.tensors, checkpoints, device)
-        return self.plan_head(features, pool, len(examples.classes), self.extractor)
+        backbone = self.export(examples, pool)
+        features = self.features(examples.tensors, backbone, checkpoints, device)
+        return replace(self.plan_head(features, pool, len(examples.classes)), backbone=backbone)
 
-    def features(self, images: Inputs, checkpoints: Checkpoints, device: torch.device) -> Tensor:
+    def export(self, examples: Examples, pool: Indices) -> ExportedBackbone:
+        return ExportedBackbone.of(self.extractor, self.schema)
+
+    def features(
+        self,
+        images: Inputs,
+        exported: ExportedBackbone,
+        checkpoints: Checkpoints,
+        device: torch.device,
+    ) -> Singles:
         """(n, width), for every image."""
-        if device.type == "cpu":
-            return extract(ExportedBackbone.of(self.extractor, self.schema), images, checkpoints)
+        if device.type == "cpu" or isinstance(self, Quantised):
+            return extract(exported, images, checkpoints)
         backbone = copy.deepcopy(self.extractor)
         backbone.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return extract(lambda batch: backbone(batch.to(device)), images, checkpoints)
 
-    def plan_head(self, features: Tensor, pool: Indices, classes: int, trunk: nn.Module) -> Plan:
+        @torch.no_grad()
+        def on_device(images: NDArray[Any]) -> Singles:
+            batches = torch.from_numpy(images).split(_GPU_BATCH)
+            return torch.cat([backbone(batch.to(device)).cpu() for batch in batches]).numpy()
+
+        return extract(on_device, images, checkpoints)
+
+    def plan_head(self, features: Singles, pool: Indices, classes: int) -> Plan:
         """Scale the (n, width) features in place, and plan the head that trains on them."""
-        sample = features[pool[:: len(pool) // SCALE_SAMPLE + 1]]
-        scale = Standardise(sample) if self.is_transformer else _RootScale(sample)
-        for chunk in features.split(_SCALED_AT_ONCE):
-            chunk.copy_(scale(chunk))
+        sample = scale_sample(features, pool)
+        scaling = (Standardise(sample) if self.is_transformer else RootScale(sample)).add_to
+        for start in range(0, len(features), _SCALED_AT_ONCE):
+            chunk = features[start : start + _SCALED_AT_ONCE]
+            chunk[:] = evaluate(scaling, chunk)
 
         def build(_: Indices) -> Network:
             stages = _StageDropout(self.width, self.width if self.knows_traffic else self.pooled)
@@ -131,22 +152,14 @@ class Frozen(_Pretrained):
             last = LastLayer(HEAD_WIDTH, classes, dropout=0.5)
             return Network(nn.Identity(), nn.Sequential(stages, *layers), last, self.width)
 
-        fixed = nn.Sequential(trunk, scale)
-        return Plan(
-            features.numpy(), build, HEAD_RECIPE, self.familiarity, fixed, is_pretrained=True
-        )
+        return Plan(features, build, HEAD_RECIPE, self.familiarity, scaling, is_pretrained=True)
 
 
 class Quantised(Frozen):
     """All that follows the backbone is fitted on its 8-bit features."""
 
-    def plan(
-        self, examples: Examples, pool: Indices, checkpoints: Checkpoints, device: torch.device
-    ) -> Plan:
-        backbone = quantise(ExportedBackbone.of(self.extractor, self.schema), examples, pool)
-        features = extract(backbone, examples.tensors, checkpoints)
-        plan = self.plan_head(features, pool, len(examples.classes), nn.Identity())
-        return replace(plan, exported=backbone)
+    def export(self, examples: Examples, pool: Indices) -> ExportedBackbone:
+        return quantise(super().export(examples, pool), examples, pool)
 
 
 class FineTuned(_Pretrained):
@@ -235,22 +248,3 @@ class _StageDropout(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         hidden = torch.rand_like(features[:, :1]).round() if self.training else 0.5
         return features * (1 - hidden * self.is_earlier)
-
-
-class _RootScale(nn.Module):
-    """Take square roots, which even out the long tails of ReLUs, and standardise."""
-
-    floor: Tensor
-
-    def __init__(self, sample: Tensor) -> None:
-        super().__init__()
-        # A bare root is so steep at zero that rounding differences would show in the scores.
-        self.register_buffer("floor", 0.05 * sample.abs().mean() + 1e-12)
-        self.standardise = Standardise(self._root(sample))
-
-    def _root(self, features: Tensor) -> Tensor:
-        return features / (features.abs() + self.floor).sqrt()
-
-    def forward(self, features: Tensor) -> Tensor:
-        scaled: Tensor = self.standardise(self._root(features))
-        return scaled

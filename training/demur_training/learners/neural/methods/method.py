@@ -1,6 +1,5 @@
 """What the training loop asks of a method, what it gives one, and the weight networks."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +8,6 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from demur_training.data.predictions import directions
 from demur_training.learners.neural.architecture import Network, Recipe
 
 _WIDTH = 32
@@ -131,9 +129,17 @@ class WeightNetwork(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """(n, features) -> (n,). No gradient reaches the trunk."""
-        scaled = directions(features.detach()) * math.sqrt(self.hidden.in_features)
+        # The added constant keeps a notion of length, which matters when there are few features.
+        extended = nn.functional.pad(features.detach(), (0, 1), value=1.0)
+        scaled = extended * extended.square().mean(dim=1, keepdim=True).rsqrt()
         logit: Tensor = self.output(self.hidden(scaled).tanh())
         return logit[:, 0].sigmoid()
+
+
+def dropout_variance(pass_logits: Tensor) -> Tensor:
+    """(n, passes, classes) -> (n,): the variance of the probabilities, summed over classes."""
+    probabilities = pass_logits.softmax(dim=2)
+    return (probabilities - probabilities.mean(dim=1, keepdim=True)).square().mean(1).sum(1)
 
 
 def scalar_weight_network() -> nn.Module:
@@ -143,7 +149,7 @@ def scalar_weight_network() -> nn.Module:
 
 
 class FromHidden(nn.Module):
-    """Features -> a score of the last layer's input, which the U-Scorer has to compute again."""
+    """Features -> a score of the last layer's input, which is computed again."""
 
     def __init__(self, network: Network, score: nn.Module) -> None:
         super().__init__()

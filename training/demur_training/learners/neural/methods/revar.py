@@ -13,10 +13,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from demur_training.data.predictions import dropout_variance
 from demur_training.learners.neural.architecture import Network
 from demur_training.learners.neural.methods.labels import label_model_for
-from demur_training.learners.neural.methods.method import Batch, Method, Step, Task
+from demur_training.learners.neural.methods.method import (
+    Batch,
+    Method,
+    Step,
+    Task,
+    dropout_variance,
+)
 
 Layer = dict[str, Tensor]  # The last layer's `weight` and `bias`.
 

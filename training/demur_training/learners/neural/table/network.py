@@ -1,7 +1,5 @@
 """Tables: embeddings into a small ensemble of MLPs that share their weights, after TabM."""
 
-import math
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -10,17 +8,13 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from demur.base.arrays import Indices
-from demur.inputs import InputSchema, TableSchema
-from demur.inputs.table.columns import CategoryColumn
+from demur.inputs import TableSchema
 from demur_training.data.examples import Examples
 from demur_training.data.predictions import FAMILIAR_ROWS
-from demur_training.learners.neural.architecture import (
-    LastLayer,
-    Network,
-    Plan,
-    Recipe,
-)
+from demur_training.export.graph import evaluate
+from demur_training.learners.neural.architecture import LastLayer, Network, Plan, Recipe
 from demur_training.learners.neural.checkpoints import Checkpoints
+from demur_training.learners.steps import RowEncoder
 
 _MEMBERS = 4
 _WIDTH = 256
@@ -31,9 +25,6 @@ _RECIPE = Recipe(
 _QUANTILES = 8
 _MAX_LEAVES = 32
 _BITS_PER_SPLIT = 6  # What a split must explain, for each class beyond the first.
-_MOST_CODES = 128  # A column's rarer categories raise no flag, and are left to the trees.
-_MAX_DEVIATIONS = 1e4  # Keeps squares finite, however wild the input.
-_MISSING = math.inf  # No encoded value is infinite, and NaN would not compare equal.
 
 
 class TableNetwork:
@@ -45,9 +36,9 @@ class TableNetwork:
     def plan(
         self, examples: Examples, pool: Indices, checkpoints: Checkpoints, device: torch.device
     ) -> Plan:
-        rows = torch.from_numpy(examples.tensors[np.arange(len(examples))])
+        rows = examples.tensors[np.arange(len(examples))]
         encoder = RowEncoder(examples.schema, rows[pool])
-        features = encoder(rows)
+        features = torch.from_numpy(evaluate(encoder.add_to, rows))
 
         def build(train: Indices) -> Network:
             embedding = ColumnEmbedding(encoder, features[train], examples.labels[train])
@@ -55,7 +46,7 @@ class TableNetwork:
             body = nn.Sequential(embedding, _SharedMlp(embedding.slots, embedding.size))
             return Network(nn.Identity(), body, last, features.shape[1])
 
-        return Plan(features.numpy(), build, _RECIPE, FAMILIAR_ROWS, encoder)
+        return Plan(features.numpy(), build, _RECIPE, FAMILIAR_ROWS, encoder.add_to)
 
 
 class _SharedMlp(nn.Module):
@@ -79,54 +70,13 @@ class _SharedMlp(nn.Module):
         return hidden
 
 
-class RowEncoder(nn.Module):
-    """A row -> its standardised numbers, then a flag for each category and missing number."""
-
-    number_columns: Tensor
-    centre: Tensor
-    scale: Tensor
-    flag_columns: Tensor
-    flag_codes: Tensor
-
-    def __init__(self, schema: InputSchema, sample: Tensor) -> None:
-        super().__init__()
-        numbers: list[int] = []
-        flags: list[tuple[int, float]] = []
-        for position, column in enumerate(schema.columns):
-            if isinstance(column, CategoryColumn):
-                codes = range(1 if column.has_missing else 2, min(column.code_count, _MOST_CODES))
-                flags += [(position, float(code)) for code in codes]
-            else:
-                numbers.append(position)
-                flags += [(position, _MISSING)] if column.has_missing else []
-        values = sample[:, numbers].double()
-        centre = values.nanmedian(dim=0).values.nan_to_num()
-        spread = (values - centre).square().nanmean(dim=0).nan_to_num().sqrt()
-        self.register_buffer("number_columns", torch.tensor(numbers, dtype=torch.int64))
-        self.register_buffer("centre", centre.float())
-        self.register_buffer("scale", torch.where(spread > 0, spread, 1).float())
-        self.register_buffer("flag_columns", torch.tensor([c for c, _ in flags], dtype=torch.int64))
-        self.register_buffer("flag_codes", torch.tensor([code for _, code in flags]))
-
-    def forward(self, rows: Tensor) -> Tensor:
-        parts = []
-        if len(self.number_columns):
-            scaled = (rows.index_select(1, self.number_columns) - self.centre) / self.scale
-            filled = torch.where(scaled.isnan(), 0.0, scaled)
-            parts.append(filled.clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS))
-        if len(self.flag_columns):
-            codes = torch.where(rows.isnan(), _MISSING, rows).index_select(1, self.flag_columns)
-            parts.append((codes == self.flag_codes).float())
-        return torch.cat(parts, dim=1)
-
-
 class ColumnEmbedding(nn.Module):
     """(n, features) -> (n, slots, size): a slot for each number, and for each column's flags."""
 
     def __init__(self, encoder: RowEncoder, features: Tensor, labels: Indices) -> None:
         super().__init__()
         self.numbers = len(encoder.number_columns)
-        flagged, owners = encoder.flag_columns.unique(return_inverse=True)
+        flagged, owners = torch.tensor(encoder.flag_columns).unique(return_inverse=True)
         self.slots = self.numbers + len(flagged)
         self.size = min(max(512 // self.slots, 2), 16)  # Wide tables stay affordable.
         numbers = features[:, : self.numbers]

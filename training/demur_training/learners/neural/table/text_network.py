@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import torch
 from sklearn.utils.extmath import randomized_svd
-from torch import Tensor, nn
+from torch import nn
 
 from demur.base.arrays import Indices
 from demur.base.errors import SettingsError
@@ -14,27 +14,25 @@ from demur.data import Dataset
 from demur.inputs import TableSchema
 from demur_training.data.examples import Examples
 from demur_training.data.options import TrainingOptions
-from demur_training.data.predictions import FAMILIAR_ROWS, Familiarity, View
+from demur_training.data.predictions import FAMILIAR_ROWS, Familiarity, Singles, View
 from demur_training.export.backbone import FEATURES, ExportedBackbone
-from demur_training.export.graph import Graph, opset_of
+from demur_training.export.graph import Graph, evaluate
 from demur_training.learners.neural.architecture import LastLayer, Network, Plan
 from demur_training.learners.neural.checkpoints import Checkpoints
 from demur_training.learners.neural.frozen import (
     HEAD_RECIPE,
     HEAD_WIDTH,
-    SCALE_SAMPLE,
-    Standardise,
     extract,
     quantise,
+    scale_sample,
 )
-from demur_training.learners.neural.table.network import RowEncoder
+from demur_training.learners.steps import RowEncoder, Standardise
 from demur_training.learners.text.encoder import EMBEDDING, choose_encoder
 from demur_training.learners.text.vocabulary import Vocabulary, texts_of
 
 _TOPICS = 128
 _FAMILIAR_TEXTS = 0.99
 _INPUT_DROPOUT = 0.2
-_SORTED_AT_ONCE = 256
 
 
 class TextNetwork:
@@ -67,9 +65,9 @@ class TextNetwork:
         reader = ExportedBackbone(self._reader(examples, pool), examples.schema)
         if options.int8:
             reader = quantise(reader, examples, pool)
-        read = extract(reader, examples.tensors, checkpoints, _SORTED_AT_ONCE)
-        trunk = _Scaling(examples, read[pool[:: len(pool) // SCALE_SAMPLE + 1]])
-        features, width = trunk(read), read.shape[1] - columns - 1
+        read = extract(reader, examples.tensors, checkpoints)
+        scaling = _Scaling(examples, scale_sample(read, pool))
+        features, width = evaluate(scaling.add_to, read), read.shape[1] - columns - 1
 
         def build(_: Indices) -> Network:
             layers = nn.Dropout(_INPUT_DROPOUT), nn.Linear(features.shape[1], HEAD_WIDTH), nn.GELU()
@@ -81,13 +79,13 @@ class TextNetwork:
         if all(column.type == "text" for column in self.schema.columns):
             familiarity = Familiarity(_FAMILIAR_TEXTS, (View(stop=width), View(width, width + 1)))
         return Plan(
-            features.numpy(),
+            features,
             build,
             HEAD_RECIPE,
             familiarity,
-            trunk,
+            scaling.add_to,
+            reader,
             is_pretrained=True,
-            exported=reader,
             has_seen_labels=options.fine_tune,
         )
 
@@ -95,12 +93,10 @@ class TextNetwork:
         """Without an encoder, the embedding is the main directions of the n-grams."""
         texts = texts_of(examples, pool)
         vocabulary = Vocabulary(texts, 1 if self._encoder else _TOPICS)
-        encoder = self._encoder.to_onnx() if self._encoder else None
-        graph = Graph(opset_of(encoder)) if encoder else Graph()
+        graph = Graph()
         places = vocabulary.add_places(graph)
-        if encoder:
-            feeds = {each.name: graph.declare(each) for each in encoder.graph.input}
-            embedding = graph.embed(encoder, feeds) + EMBEDDING
+        if self._encoder:
+            embedding = graph.include(self._encoder.to_onnx())[EMBEDDING]
         else:
             topics = randomized_svd(vocabulary.matrix(texts), _TOPICS, random_state=0)[2]
             embedding = vocabulary.add_product(graph, places, topics.T.astype(np.float16))
@@ -109,13 +105,15 @@ class TextNetwork:
         return graph.finish({FEATURES: graph.add("Concat", *parts, axis=1)})
 
 
-class _Scaling(nn.Module):
-    def __init__(self, examples: Examples, sample: Tensor) -> None:
-        super().__init__()
-        self.columns = len(examples.schema.columns)
-        self.of_text = Standardise(sample[:, : -self.columns])
-        self.of_columns = RowEncoder(examples.schema, sample[:, -self.columns :])
+class _Scaling:
+    def __init__(self, examples: Examples, sample: Singles) -> None:
+        columns = len(examples.schema.columns)
+        self._widths = [sample.shape[1] - columns, columns]
+        self._of_text = Standardise(sample[:, :-columns])
+        self._of_columns = RowEncoder(examples.schema, sample[:, -columns:])
 
-    def forward(self, read: Tensor) -> Tensor:
-        text, row = read[:, : -self.columns], read[:, -self.columns :]
-        return torch.cat([self.of_text(text), self.of_columns(row)], dim=1)
+    def add_to(self, graph: Graph, read: str) -> str:
+        text = graph.add("Slice", read, [0], [self._widths[0]], [1])
+        row = graph.add("Slice", read, [self._widths[0]], [sum(self._widths)], [1])
+        parts = self._of_text.add_to(graph, text), self._of_columns.add_to(graph, row)
+        return graph.add("Concat", *parts, axis=1)

@@ -6,7 +6,6 @@ The slides only name `revar-pv`, `vr` and `mbr`, so those definitions are ours.
 import torch
 from torch import Tensor, nn
 
-from demur_training.data.predictions import dropout_variance
 from demur_training.learners.neural.architecture import Network
 from demur_training.learners.neural.methods import revar
 from demur_training.learners.neural.methods.labels.label_model import mixed_loss
@@ -16,6 +15,7 @@ from demur_training.learners.neural.methods.method import (
     Method,
     Step,
     Task,
+    dropout_variance,
     scalar_weight_network,
 )
 from demur_training.learners.neural.methods.revar import PASSES, WARM_UP_STEPS, Layer, Revar
