@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 
@@ -62,6 +63,31 @@ def test_exif_orientation_is_applied(orientation):
     upright = np.array(ImageOps.exif_transpose(stored))
     for format in ("PNG", "TIFF"):
         assert (tensor(image_bytes(PICTURE, format, exif=exif)) == tensor(upright)).all()
+
+
+def test_a_callers_image_is_not_turned():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    image = Image.open(io.BytesIO(image_bytes(PICTURE, exif=exif)))
+    assert (tensor(image) == tensor(PICTURE.rotate(-90, expand=True))).all()
+    assert image.size == PICTURE.size
+
+
+@pytest.mark.parametrize(
+    ("mode", "size", "format", "reads", "kept"),
+    [
+        ("RGB", (2600, 1950), "JPEG", 16, ("JPEG", (1280, 960))),
+        ("RGB", (1600, 800), "BMP", 16, ("JPEG", (1280, 640))),
+        ("RGB", (1600, 800), "BMP", 700, ("JPEG", (1400, 700))),
+        ("L", (4096, 1024), "BMP", 16, ("PNG", (2048, 512))),
+        ("RGB", (60, 40), "JPEG", 16, ("JPEG", (60, 40))),
+    ],
+)
+def test_what_is_kept_suits_a_reviewer_and_the_model(mode, size, format, reads, kept):
+    source = image_bytes(PICTURE.convert(mode).resize(size), format)
+    image = Image.open(io.BytesIO(ImageSchema(size=reads).keep(source).content))
+    assert (image.format, image.size) == kept
+    assert np.abs(tensor(image) - tensor(source)).mean() < 2
 
 
 def test_broken_exif_is_ignored():

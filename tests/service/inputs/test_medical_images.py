@@ -1,33 +1,60 @@
-"""DICOM, HEIC and deep grey."""
+"""DICOM, HEIC and 16 bits."""
 
 import io
+import subprocess
+import sys
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
 from PIL import Image
-from pydicom import uid
+from pydicom import encaps, uid
 
 from demur import DataError, InputError
 from demur.data import read_for_training
 from demur.data.readers.patients import by_patient_if_known
 from demur.inputs import ImageSchema
-from demur.inputs.image.decoding import as_file, decode
+from demur.inputs.image.decoding import as_file, brightest, decode, open_image
 from running import ROOT
 from synthetic import image_bytes
 
 RAMP = np.tile(np.array([0, 1000, 1050, 1100, 4095], np.uint16), (5, 1))
+NOISE = np.random.default_rng(0).integers(4096, size=(40, 36, 3), dtype=np.uint16)
 
 
-def dicom(pixels=RAMP, photometric="MONOCHROME2", compression=None, **tags):
+def item(**tags):
+    """A sequence of one."""
+    dataset = pydicom.Dataset()
+    dataset.update(tags)
+    return [dataset]
+
+
+def table(first, bits, entries):
+    [lut] = item()
+    lut.add_new("LUTDescriptor", "US", [len(entries), first, bits])
+    lut.add_new("LUTData", "OW", entries.tobytes())
+    return [lut]
+
+
+def dicom(pixels=RAMP, photometric="MONOCHROME2", compression=None, frame=None, **tags):
     file = pydicom.Dataset()
     file.SOPClassUID, file.PatientName = uid.SecondaryCaptureImageStorage, "A^Secret"
     file.set_pixel_data(pixels, photometric, 12 if pixels.itemsize == 2 else 8)
     file.update(tags)
-    if compression:
+    if compression == uid.RLELossless and not frame:
         file.compress(compression)
+    elif compression:
+        file.file_meta.TransferSyntaxUID = compression
+    if frame:
+        file.PixelData = encaps.encapsulate([bytes(frame)])
     file.save_as(content := io.BytesIO(), enforce_file_format=True)
     return content.getvalue()
+
+
+RESCALE = {"RescaleSlope": 2, "RescaleIntercept": -2100}
+WINDOW = {"WindowCenter": 0.5, "WindowWidth": 501}
+NARROW = {"RescaleSlope": 0.001, "RescaleIntercept": 0, "WindowCenter": 1.05, "WindowWidth": 0.25}
 
 
 @pytest.mark.parametrize(
@@ -37,14 +64,94 @@ def dicom(pixels=RAMP, photometric="MONOCHROME2", compression=None, **tags):
         ({"compression": uid.RLELossless}, [0, 62, 65, 68, 255]),
         ({"photometric": "MONOCHROME1"}, [255, 193, 190, 187, 0]),
         ({"WindowCenter": [1050.5, 9], "WindowWidth": [251, 9]}, [0, 76, 128, 178, 255]),
+        (RESCALE | WINDOW, [0, 76, 128, 178, 255]),
         (
-            {"RescaleSlope": 2, "RescaleIntercept": -2100, "WindowCenter": 0.5, "WindowWidth": 501},
+            {
+                "SharedFunctionalGroupsSequence": item(
+                    PixelValueTransformationSequence=item(**RESCALE),
+                    FrameVOILUTSequence=item(WindowCenter=9, WindowWidth=9),
+                ),
+                "PerFrameFunctionalGroupsSequence": item(FrameVOILUTSequence=item(**WINDOW)),
+            },
             [0, 76, 128, 178, 255],
         ),
+        (NARROW | {"VOILUTFunction": "LINEAR_EXACT"}, [0, 76, 128, 178, 255]),
+        (NARROW | {"VOILUTFunction": "SIGMOID"}, [0, 79, 128, 176, 255]),
+        ({"WindowCenter": 1050, "WindowWidth": 1}, [0, 0, 255, 255, 255]),
+        *(
+            ({"VOILUTSequence": table(0, 8, (np.arange(2048) // 8).astype(word))}, shown)
+            for word, shown in dict.fromkeys(("u1", "<u2"), (0, 125, 131, 137, 255)).items()
+        ),
+        (
+            {"ModalityLUTSequence": table(1000, 16, np.arange(100, dtype="<u2") ** 2)},
+            [0, 0, 65, 255, 255],
+        ),
+        ({"RescaleSlope": "", "RescaleIntercept": ""}, [0, 62, 65, 68, 255]),
+        ({"PresentationLUTShape": "INVERSE"}, [255, 193, 190, 187, 0]),
     ],
 )
 def test_dicom_is_read_as_a_viewer_shows_it(options, shown):
     assert np.asarray(decode(dicom(**options)))[0].tolist() == pytest.approx(shown, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("photometric", "padding", "shown"),
+    [
+        ("MONOCHROME2", {"PixelPaddingValue": -2000}, [0, 0, 232, 243, 255]),
+        ("MONOCHROME1", {"PixelPaddingValue": -2000}, [0, 255, 23, 12, 0]),
+        (
+            "MONOCHROME2",
+            {"PixelPaddingValue": -2000, "PixelPaddingRangeLimit": 0},
+            [0, 0, 0, 128, 255],
+        ),
+    ],
+)
+def test_padding_is_black_and_takes_no_contrast(photometric, padding, shown):
+    pixels = np.array([[-2000, 0, 1000, 1050, 1100]], np.int16)
+    assert np.asarray(decode(dicom(pixels, photometric, **padding)))[0].tolist() == shown
+
+
+def test_a_window_that_misses_the_scan_is_warned_of():
+    blank, usual = (dicom(WindowCenter=centre, WindowWidth=400) for centre in (9000, 1000))
+    assert [each.code for each in ImageSchema(size=8).encode(blank).warnings] == ["low_contrast"]
+    assert not ImageSchema(size=8).encode(usual).warnings
+
+
+def test_a_file_without_its_preamble_or_meta_data_is_read():
+    file = pydicom.dcmread(io.BytesIO(dicom()))
+    file.preamble, file.file_meta = None, pydicom.dataset.FileMetaDataset()
+    file.save_as(bare := io.BytesIO(), implicit_vr=True, little_endian=True)
+    for content in (dicom()[132:], bare.getvalue()):
+        assert np.array_equal(decode(content), decode(dicom()))
+
+
+COMPRESSIONS = {
+    uid.JPEGLosslessSV1: lambda x: imagecodecs.jpeg8_encode(
+        x, lossless=True, bitspersample=12, outcolorspace="RGB" if x.ndim == 3 else None
+    ),
+    uid.JPEGLSLossless: imagecodecs.jpegls_encode,
+    uid.JPEG2000Lossless: lambda x: imagecodecs.jpeg2k_encode(x, level=0, bitspersample=12),
+    uid.HTJ2KLossless: lambda x: imagecodecs.htj2k_encode(x, reversible=True),
+}
+
+
+@pytest.mark.parametrize("syntax", [*COMPRESSIONS, uid.RLELossless], ids=lambda each: each.keyword)
+@pytest.mark.parametrize("photometric", ["MONOCHROME2", "RGB"])
+def test_every_compression_gives_the_plain_files_pixels(syntax, photometric):
+    pixels = NOISE if photometric == "RGB" else NOISE[:, :, 0].copy()
+    frame = COMPRESSIONS[syntax](pixels) if syntax in COMPRESSIONS else None
+    plain = decode(dicom(pixels, photometric))
+    assert np.array_equal(decode(dicom(pixels, photometric, syntax, frame)), plain)
+    assert len(np.unique(plain)) > 250
+
+
+@pytest.mark.parametrize("syntax", COMPRESSIONS, ids=lambda each: each.keyword)
+def test_a_larger_image_inside_is_refused_undecoded(syntax, monkeypatch):
+    content = dicom(compression=syntax, frame=COMPRESSIONS[syntax](NOISE[:, :, 0].copy()))
+    for decoder in ("jpeg8_decode", "jpegls_decode", "jpeg2k_decode"):
+        monkeypatch.setattr(imagecodecs, decoder, None)
+    with pytest.raises(InputError, match="not what its tags describe"):
+        decode(content)
 
 
 def test_dicom_in_colour_and_with_a_palette():
@@ -58,18 +165,63 @@ def test_dicom_in_colour_and_with_a_palette():
     assert np.array_equal(decode(indexed), colours)
 
 
+def deflated_behind_long_meta_data():
+    file = pydicom.dcmread(io.BytesIO(dicom()))
+    file.file_meta.FileMetaInformationVersion = bytes(2000)
+    file.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    file.save_as(content := io.BytesIO())
+    return content.getvalue()
+
+
+RUN_LENGTHS = np.array([1, 64, *[0] * 14], "<u4").tobytes() + b"\x81\0" * 1000
+LONG_PALETTE = {
+    "RedPaletteColorLookupTableDescriptor": [0, 0, 16],
+    "SegmentedRedPaletteColorLookupTableData": np.array(
+        [0, 1, 0, *[1, 60_000, 9] * 2], "<u2"
+    ).tobytes(),
+}
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         (dicom(np.stack([RAMP] * 3)), "has 3 frames"),
         (dicom()[:-20], "truncated or damaged"),
         (dicom(Rows=60_000, Columns=60_000), "DEMUR_MAX_PIXELS"),
+        (dicom(NOISE, "RGB", Rows=6000, Columns=6000), "DEMUR_MAX_PIXELS"),
+        (deflated_behind_long_meta_data(), "deflated"),
+        (dicom(SharedFunctionalGroupsSequence=item(EncapsulatedDocument=bytes(2**21))), "of tags"),
+        (dicom(compression=uid.RLELossless, frame=RUN_LENGTHS, BitsAllocated=8), "damaged"),
+        (dicom(photometric="PALETTE COLOR", **LONG_PALETTE), "palette is too long"),
     ],
-    ids=["frames", "cut", "huge"],
+    ids=["frames", "cut", "huge", "huge in colour", "deflated", "tags", "runs", "palette"],
 )
 def test_dicom_that_cannot_be_used(content, cause):
     with pytest.raises(InputError, match=cause):
         decode(content)
+
+
+def test_large_tags_that_are_not_needed_are_skipped():
+    assert np.array_equal(decode(dicom(EncapsulatedDocument=bytes(2**21))), decode(dicom()))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory in Linux's units")
+def test_small_files_of_large_scans_take_turns(tmp_path):
+    frame = imagecodecs.jpegls_encode(np.zeros((5000, 5000), np.uint16))
+    (path := tmp_path / "large.dcm").write_bytes(
+        dicom(compression=uid.JPEGLSLossless, frame=frame, Rows=5000, Columns=5000)
+    )
+    program = """
+import re, sys, imagecodecs, pydicom
+from concurrent.futures import ThreadPoolExecutor
+from demur.inputs import ImageSchema
+peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+before = peak()
+list(ThreadPoolExecutor(3).map(ImageSchema(size=8).encode, sys.argv[1:] * 3))
+print(peak() - before)
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", program, path])) < 8 * 25_000
 
 
 def test_dicom_is_served_and_kept_without_its_tags(image_server):
@@ -117,6 +269,31 @@ def test_twelve_bits_in_sixteen_keep_their_contrast_or_are_warned_of():
         assert (len(np.unique(fitting.tensor)), fitting.warnings) == (256, ())
         assert [each.code for each in other.warnings] == ["low_contrast"]
     assert ImageSchema(size=8, bits=10).encode(ramp).warnings[0].code == "unusual_value"
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        imagecodecs.png_encode,
+        imagecodecs.tiff_encode,
+        lambda pixels: imagecodecs.tiff_encode(pixels, compression="lzw"),
+        lambda pixels: imagecodecs.png_encode(
+            np.dstack([pixels, np.full_like(pixels, 65535)[..., 0]])
+        ),
+    ],
+    ids=["PNG", "TIFF", "LZW", "RGBA"],
+)
+def test_twelve_bit_colour_keeps_its_contrast_as_grey_does(write):
+    content, schema = bytes(write(NOISE)), ImageSchema(size=8, bits=12)
+    assert np.array_equal(np.asarray(decode(content, 12))[:, :, 1], decode(NOISE[:, :, 1], 12))
+    assert brightest(open_image(content)) == 4095
+    assert schema.encode(Image.open(io.BytesIO(content))).digest == schema.encode(content).digest
+    assert [each.code for each in ImageSchema(size=8).encode(content).warnings] == ["low_contrast"]
+    assert np.array_equal(decode(content), NOISE >> 8)
+
+
+def test_colour_dicom_that_uses_twelve_of_its_sixteen_bits():
+    assert np.array_equal(decode(dicom(NOISE, "RGB", BitsStored=16)), decode(dicom(NOISE, "RGB")))
 
 
 def test_a_deep_tiff_in_which_zero_is_white():

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
-from PIL.JpegImagePlugin import JpegImageFile
+from PIL import ExifTags, Image, ImageOps, ImageStat, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
 
 from demur.base.errors import InputError, SettingsError, TooLargeError
-from demur.inputs.image.dicom import is_dicom, read_dicom
+from demur.inputs.image.dicom import DicomImage, is_dicom
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 
@@ -29,6 +29,8 @@ _DEFAULT_MAX_PIXELS = 80_000_000
 _MANY_PIXELS = 16_000_000
 _STRIP_PIXELS = 1_000_000
 _ONE_LARGE_IMAGE = threading.RLock()
+# Pillow reads only the upper 8 bits of 16-bit colour, so the file goes along in `Image.info`.
+_DEEP_COLOUR = "file in 16-bit colour"
 
 _HEIC = re.compile(rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)", re.DOTALL)
 # BMP's own two letters begin too much text to be a sign.
@@ -37,15 +39,6 @@ _OTHER_FORMATS = {
     "PDF": (0, b"%PDF"),
     "AVIF": (4, b"ftypavi"),
     "SVG": (0, b"<svg"),
-}
-_UPRIGHT: dict[object, Image.Transpose] = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
 }
 
 
@@ -64,47 +57,57 @@ def is_image_file(path: Path) -> bool:
 def decode(source: object, bits: int = 16) -> Image.Image:
     """Return the picture upright, as 8-bit grey or RGB, with transparency laid on white.
 
-    Of grey in 16 bits, so many are in use.
+    Of 16 bits, so many are in use.
     """
-    return load_pixels(open_image(source), bits)
+    image = open_image(source)
+    with room_for(image):
+        return load_pixels(image, bits)
 
 
 def room_for(image: Image.Image) -> AbstractContextManager[object]:
     """Hold this while decoding. Large images take turns, so that threads do not multiply them."""
-    return _ONE_LARGE_IMAGE if image.width * image.height > _MANY_PIXELS else nullcontext()
+    is_large = _pixels(image, is_deep=_DEEP_COLOUR in image.info) > _MANY_PIXELS
+    return _ONE_LARGE_IMAGE if is_large else nullcontext()
 
 
 def brightest(image: Image.Image) -> int | None:
-    """Of an image that is 16-bit grey and does not say how many bits it uses. None for others."""
+    """Of an image in 16 bits that does not say how many it uses. None for others."""
+    if _DEEP_COLOUR in image.info:
+        _load(image)
+        return 256 * max(high for _, high in ImageStat.Stat(image).extrema[:3]) + 255
     if not image.mode.startswith("I;16") or _declared_bits(image):
         return None
     _load(image)
     return int(np.asarray(image).max())
 
 
+def is_flat_scan(image: Image.Image) -> bool:
+    """Whether it is DICOM, and a viewer would show next to nothing."""
+    _load(image)
+    return isinstance(image, DicomImage) and image.is_flat
+
+
 def as_file(source: ImageSource | bytearray) -> bytes:
     """Return the content of a file that decodes as the source does."""
-    match source:
-        case bytes() | bytearray():
-            return bytes(source)
-        case str() | os.PathLike():
-            return _read_file(source)
-        case JpegImageFile() if _is_undecoded(source):
-            return _jpeg_file(source)  # Far smaller than its pixels.
-    image, content = open_image(source), io.BytesIO()
+    content = _content(source)
+    if content is not None:
+        return content
+    image, written = open_image(source), io.BytesIO()
     # Only the model knows how to scale 16-bit grey.
     is_deep = brightest(image) is not None and not _is_inverted(image)
-    # Through an array, to leave behind the EXIF orientation that has now been applied.
+    # Through an array, to leave every tag behind.
     pixels = Image.fromarray(np.asarray(_upright(image) if is_deep else load_pixels(image)))
-    pixels.save(content, "PNG", compress_level=1)
-    return content.getvalue()
+    pixels.save(written, "PNG", compress_level=1)
+    return written.getvalue()
 
 
 def load_pixels(image: Image.Image, bits: int = 16) -> Image.Image:
     """Finish what `open_image` began, as `decode` does."""
     _load(image)
+    if bits < 16 and _DEEP_COLOUR in image.info:
+        image = _with_lower_bits(image, bits)
     try:
-        return _upright(image, _to_eight_bits(image, bits))
+        return _to_eight_bits(_upright(image), bits)
     except ValueError as error:
         raise InputError(f"image: its colour mode, {image.mode}, is not read") from error
 
@@ -112,56 +115,62 @@ def load_pixels(image: Image.Image, bits: int = 16) -> Image.Image:
 def _load(image: Image.Image) -> None:
     try:
         image.load()
+    except InputError:
+        raise
     except Exception as error:  # Decoders raise many types on damaged data.
         raise InputError(f"image: the {image.format} data is truncated or damaged") from error
 
 
-def _upright(tagged: Image.Image, pixels: Image.Image | None = None) -> Image.Image:
-    """Turn an image, or the `pixels` that were made from it, as its tag says."""
+def _upright(image: Image.Image) -> Image.Image:
     with suppress(Exception):  # A broken EXIF block is no reason to refuse the pixels.
-        return (pixels or tagged).transpose(_UPRIGHT[tagged.getexif()[ExifTags.Base.Orientation]])
-    return pixels or tagged
-
-
-def open_image(source: object) -> Image.Image:
-    """Read no more than the header, except of DICOM."""
-    max_pixels()
-    image = _from_source(source)
-    _check_size(*image.size)
+        ImageOps.exif_transpose(image, in_place=True)
     return image
 
 
-def _check_size(width: int, height: int) -> None:
-    if width * height > max_pixels():
+def open_image(source: object) -> Image.Image:
+    """Read no more than a file's header."""
+    max_pixels()
+    content = _content(source)
+    if content is not None:
+        image = _from_bytes(content)
+    elif isinstance(source, np.ndarray):
+        image = _from_array(source)
+    elif isinstance(source, Image.Image):
+        image = source
+    else:
+        kind = type(source).__name__
+        raise InputError(f"image: expected a path, bytes or a PIL image, not {kind}")
+    if _pixels(image) > max_pixels():
         raise _too_many_pixels()
-    if not width or not height:
+    if not _pixels(image):
         raise InputError("image: it has no pixels")
+    # The caller's image must not be turned. But a TIFF turns itself, and a copy lacks its tags.
+    if image is source and image.format != "TIFF":
+        _load(image)
+        return image.copy()
+    return image
 
 
-def _from_source(source: object) -> Image.Image:
+def _pixels(image: Image.Image, *, is_deep: bool = False) -> int:
+    """Colour in DICOM or in 16 bits takes so much memory to decode that it counts threefold."""
+    is_heavy = is_deep or (image.format == "DICOM" and image.mode == "RGB")
+    return image.width * image.height * (3 if is_heavy else 1)
+
+
+def _content(source: object) -> bytes | None:
+    """The file that a source is or names."""
     match source:
-        case JpegImageFile() if _is_undecoded(source):
-            return _from_bytes(_jpeg_file(source))  # So that it gives the same tensor as its file.
-        case Image.Image():
-            return source
-        case np.ndarray():
-            return _from_array(source)
         case bytes() | bytearray():
-            return _from_bytes(bytes(source))
+            return bytes(source)
         case str() | os.PathLike():
-            return _from_bytes(_read_file(source))
-    raise InputError(f"image: expected a path, bytes or a PIL image, not {type(source).__name__}")
-
-
-def _is_undecoded(image: JpegImageFile) -> bool:
-    """Such an image cannot have been changed since it was opened."""
-    return bool(image.tile and image.fp and not image.fp.closed)
-
-
-def _jpeg_file(image: JpegImageFile) -> bytes:
-    assert image.fp is not None
-    image.fp.seek(0)
-    return bytes(image.fp.read())
+            return _read_file(source)
+        # An image that is not decoded yet cannot have been changed since it was opened.
+        case ImageFile(tile=[_, *_], fp=file) if file and not file.closed and not source.tell():
+            # Their pixels alone would give another tensor than their files do.
+            if source.format in ("JPEG", "MPO") or _is_deep_colour(source):
+                file.seek(0)
+                return bytes(file.read())
+    return None
 
 
 def _read_file(path: str | os.PathLike[str]) -> bytes:
@@ -177,10 +186,9 @@ def _from_bytes(data: bytes) -> Image.Image:
     if not data:
         raise InputError("image: it is empty")
     if is_dicom(data):
-        with _ONE_LARGE_IMAGE if len(data) > _MANY_PIXELS else nullcontext():
-            return read_dicom(data, _check_size)
+        return DicomImage(io.BytesIO(data))
     try:
-        return Image.open(io.BytesIO(data), formats=_heif() if _HEIC.match(data) else FORMATS)
+        image = Image.open(io.BytesIO(data), formats=_heif() if _HEIC.match(data) else FORMATS)
     except Image.DecompressionBombError as error:
         raise _too_many_pixels() from error
     except UnidentifiedImageError as error:
@@ -192,6 +200,10 @@ def _from_bytes(data: bytes) -> Image.Image:
         raise InputError(f"image: {cause}; the formats read are {formats}") from error
     except Exception as error:
         raise InputError("image: its header is truncated or damaged") from error
+    image.info.pop(_DEEP_COLOUR, None)  # A PNG may put any key there.
+    if _is_deep_colour(image):
+        image.info[_DEEP_COLOUR] = data
+    return image
 
 
 @cache
@@ -218,14 +230,47 @@ def _from_array(pixels: NDArray[Any]) -> Image.Image:
 def _to_eight_bits(image: Image.Image, bits: int) -> Image.Image:
     if image.mode.startswith("I;16"):
         # Pillow's own conversion clips at 255, which turns an X-ray white.
-        white = 2 ** (_declared_bits(image) or bits) - 1
-        levels = np.rint(np.minimum(np.arange(2**16) / white, 1) * 255).astype(np.uint8)
+        levels = _levels(_declared_bits(image) or bits)
         return Image.fromarray((255 - levels if _is_inverted(image) else levels)[np.asarray(image)])
     if image.mode in ("I", "F"):
         raise InputError("image: signed and 32-bit pixels have no known scale; save 8 or 16 bits")
     if image.has_transparency_data:
         return _on_white(image)
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _levels(bits: int) -> NDArray[np.uint8]:
+    """For each value of 16 bits, of which so many are in use, the value in 8."""
+    return np.asarray(np.rint(np.minimum(np.arange(2**16) / (2**bits - 1), 1) * 255), np.uint8)
+
+
+def _is_deep_colour(image: ImageFile) -> bool:
+    """Before it is decoded."""
+    if image.format == "TIFF":
+        return image.mode in ("RGB", "RGBA") and _tiff_bits(image) == 16
+    return any(tile.args in ("RGB;16B", "RGBA;16B") for tile in image.tile)
+
+
+def _with_lower_bits(image: Image.Image, bits: int) -> Image.Image:
+    """Decode 16-bit colour again, and scale it as grey is scaled."""
+    import imagecodecs
+
+    if _pixels(image, is_deep=True) > max_pixels():
+        raise _too_many_pixels()
+    content, is_tiff = image.info[_DEEP_COLOUR], image.format == "TIFF"
+    # Once decoded, a TIFF has lost the tag that turns it.
+    tags = (Image.open(io.BytesIO(content)) if is_tiff else image).getexif()
+    try:
+        values = imagecodecs.tiff_decode(content) if is_tiff else imagecodecs.png_decode(content)
+        if tags.get(ExifTags.Base.PlanarConfiguration) == 2:
+            values = np.moveaxis(values, 0, -1)
+        scaled = Image.fromarray(_levels(bits)[values[:, :, :3]])
+        if image.mode == "RGBA":
+            scaled.putalpha(Image.fromarray(_levels(bits)[values[:, :, 3]]))
+    except Exception as error:  # As in `_load`.
+        raise InputError(f"image: the {image.format} data is truncated or damaged") from error
+    scaled.getexif()[ExifTags.Base.Orientation] = tags.get(ExifTags.Base.Orientation, 1)
+    return scaled
 
 
 def _on_white(image: Image.Image) -> Image.Image:
@@ -237,9 +282,12 @@ def _on_white(image: Image.Image) -> Image.Image:
     return flat
 
 
+def _tiff_bits(image: Image.Image) -> int:
+    return int(getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, (16,))[0])
+
+
 def _declared_bits(image: Image.Image) -> int | None:
-    bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, (16,))[0]
-    return bits if bits < 16 else None
+    return _tiff_bits(image) if _tiff_bits(image) < 16 else None
 
 
 def _is_inverted(image: Image.Image) -> bool:

@@ -1,102 +1,107 @@
-"""Read a DICOM file as a viewer shows it. Only the pixels leave this module, and the patient's id.
+"""Open a DICOM file within limits. Only its pixels leave this module, and the patient's id.
 
 pydicom is imported when it is needed, since that takes a fifth of a second.
 """
 
 import io
-from collections.abc import Callable
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageFile
 
-from demur.base.errors import InputError
+from demur.base.errors import InputError, TooLargeError
+from demur.inputs.image import dicom_display
+from demur.inputs.image.dicom_codecs import stored_pixels
 
-_DEFLATED = b"1.2.840.10008.1.2.1.99"
+# After a preamble, or in a file without one: the first tag of its meta data or of its data set.
+_START = re.compile(
+    rb".{128}DICM|\x02\0[\0\x01]\0(UL|OB)|\x08\0[\0-\x16]\0([A-Z]{2}|.\0\0\0)", re.S
+)
+_PIXELS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+_LAYOUT = (
+    *("Rows", "Columns", "NumberOfFrames", "SamplesPerPixel", "PlanarConfiguration"),
+    *("PhotometricInterpretation", "BitsAllocated", "BitsStored", "PixelRepresentation"),
+)
+_MAX_TAG_BYTES = 2**20  # Parsed, tags take up to a hundred times their size.
 
 
 def is_dicom(start: bytes) -> bool:
-    return start[128:132] == b"DICM"
+    return _START.match(start) is not None
 
 
-def read_dicom(content: bytes, check_size: Callable[[int, int], None]) -> Image.Image:
-    """`check_size` gets the width and the height, before any pixel is decoded."""
-    import pydicom
-    from pydicom.pixels import get_decoder
+class DicomImage(ImageFile.ImageFile):
+    """As with Pillow's own formats, the size is known before any pixel is decoded."""
 
-    if _DEFLATED in content[:1024]:  # Even its header would be inflated with no limit.
-        raise InputError("image: a DICOM file that is deflated whole is not read; save it plain")
-    try:
-        file = pydicom.dcmread(io.BytesIO(content))
-        if "PixelData" not in file:
-            raise InputError("image: the DICOM file has no pixels")
-        frames = int(file.get("NumberOfFrames") or 1)
-        if frames > 1:
-            raise InputError(f"image: the DICOM file has {frames:,} frames; send one frame")
-        check_size(file.Columns, file.Rows)
-        syntax = file.file_meta.TransferSyntaxUID
-        if not get_decoder(syntax).is_available:
-            raise InputError(
-                f"image: DICOM in {syntax.name} needs Demur's dicom extra, as in "
-                "pip install 'demur[dicom]'"
-            )
-        return Image.fromarray(_as_shown(file))
-    except InputError:
-        raise
-    except Exception as error:  # pydicom raises many types, and its messages may quote a tag.
-        raise InputError(
-            "image: the DICOM file is truncated or damaged, or its compression needs Demur's "
-            "dicom extra"
-        ) from error
+    format = "DICOM"
+    is_flat = False  # Once loaded: whether its window leaves it next to no contrast.
+
+    def _open(self) -> None:
+        assert self.fp is not None
+        try:
+            self._file = file = _read(self.fp, [*_PIXELS, *_LAYOUT, *dicom_display.TAGS])
+            if not any(name in file for name in _PIXELS):
+                raise InputError("image: the DICOM file has no pixels")
+            frames = int(file.get("NumberOfFrames") or 1)
+            if frames > 1:
+                raise InputError(f"image: the DICOM file has {frames:,} frames; send one frame")
+            self._size = int(file.Columns), int(file.Rows)
+            is_palette = file.PhotometricInterpretation == "PALETTE COLOR"
+            self._mode = {1: "RGB" if is_palette else "L", 3: "RGB"}[file.SamplesPerPixel]
+        except InputError:
+            raise
+        except Exception as error:  # pydicom raises many types, and its messages may quote a tag.
+            raise InputError("image: the DICOM file is truncated or damaged") from error
+
+    def load(self) -> Any:
+        if self.fp:
+            pixels, self.is_flat = dicom_display.as_shown(*stored_pixels(self._file), self._file)
+            self.im, self.fp = Image.fromarray(pixels).im, None
+            del self._file
+        return Image.Image.load(self)
 
 
 def patient_id(path: Path) -> str | None:
     with suppress(Exception), path.open("rb") as file:  # Reading its pixels reports any fault.
-        if not is_dicom(file.read(132)):
-            return None
-        import pydicom
-
-        return str(pydicom.dcmread(path, specific_tags=["PatientID"]).PatientID).strip() or None
+        if is_dicom(file.read(132)):
+            return str(_read(file, ["PatientID"]).PatientID).strip() or None
     return None
 
 
-def _as_shown(file: Any) -> NDArray[np.uint8]:
-    from pydicom.pixels import apply_color_lut, apply_modality_lut, pixel_array
+def _read(stream: IO[bytes], tags: Sequence[str]) -> Any:
+    """Read these tags, and skip the rest."""
+    import pydicom
 
-    stored, photometric = pixel_array(file, index=0), file.PhotometricInterpretation
-    if photometric == "PALETTE COLOR":
-        colours = apply_color_lut(stored, file)[:, :, :3]
-        return _scaled(colours, 0, 255 if colours.max() <= 255 else 65_535)
-    if stored.ndim == 3:  # pydicom has turned YBR into RGB.
-        return _scaled(stored, 0, 2**file.BitsStored - 1)
-    # Grey has at most 65,536 values, so transforming those spares a large image's memory.
-    low = int(stored.min())
-    levels = np.arange(low, int(stored.max()) + 1) if stored.itemsize <= 2 else stored
-    grey = _through_window(apply_modality_lut(levels.astype(stored.dtype), file), file)
-    if photometric == "MONOCHROME1":
-        grey = 255 - grey
-    return grey if levels is stored else grey[stored.astype(np.int32) - low]
+    stream.seek(0)
+    counted = _Counted(stream)
+    file = pydicom.dcmread(counted, force=True, specific_tags=list(tags))
+    counted.check(sum(len(file[name].value or b"") for name in _PIXELS if name in file))
+    return file
 
 
-def _through_window(values: NDArray[Any], file: Any) -> NDArray[np.uint8]:
-    """The file's first window or table. Without either, the image's own darkest to its lightest."""
-    from pydicom.pixels import apply_voi_lut
+class _Counted(io.RawIOBase):
+    """Stops pydicom, which has no limits, before it fills the memory."""
 
-    if file.get("VOILUTSequence"):
-        bits = file.VOILUTSequence[0].LUTDescriptor[2]
-        return _scaled(apply_voi_lut(np.rint(values).astype(np.int64), file), 0, 2**bits - 1)
-    if file.get("WindowCenter") is not None and np.ravel(file.get("WindowWidth") or 0)[0] >= 1:
-        ends = apply_voi_lut(np.array([-1e12, 1e12]), file)  # Its range of output is its own.
-        return _scaled(apply_voi_lut(values, file), ends[0], ends[1])
-    return _scaled(values, values.min(), values.max())
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self._total = self._longest = 0
 
+    def read(self, size: int = -1) -> bytes:
+        if size < 0:  # pydicom asks for all the rest only to inflate it.
+            raise InputError(
+                "image: a DICOM file that is deflated whole is not read; save it plain"
+            )
+        content = self._stream.read(size)
+        self._total += len(content)
+        self._longest = max(self._longest, len(content))
+        self.check(self._longest)
+        return content
 
-def _scaled(values: NDArray[Any], black: float, white: float) -> NDArray[np.uint8]:
-    if values.dtype == np.uint8 and (black, white) == (0, 255):
-        return values
-    shares = (values.astype(np.float32) - float(black)) / ((float(white) - float(black)) or 1)
-    levels: NDArray[np.uint8] = np.rint(255 * shares.clip(0, 1)).astype(np.uint8)
-    return levels
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._stream.seek(offset, whence)
+
+    def check(self, pixel_bytes: int) -> None:
+        if self._total - pixel_bytes > _MAX_TAG_BYTES:
+            raise TooLargeError("image: the DICOM file has over 1 MB of tags; strip private ones")

@@ -1,6 +1,7 @@
 """An image on its way to a reviewer: stripped for keeping, and covered in parts to explain it."""
 
 import io
+import math
 from collections.abc import Iterator
 from itertools import product
 
@@ -9,26 +10,41 @@ from PIL import Image, ImageStat
 from demur.inputs.image.decoding import load_pixels, open_image, room_for
 from demur.inputs.kind import Box, KeptInput
 
-_LONGEST_SIDE = 2048
+_PHOTO_SIDE, _SCAN_SIDE = 1280, 2048  # Grey is a third of the size, and its detail often matters.
+_LONGEST_SIDE = 4096
+_EXACT_BYTES = 2**20  # Up to this many bytes of pixels, size costs too little to trade for detail.
 _GRID = 5
 
 
-def pixels_alone(source: object, bits: int) -> KeptInput:
-    """Encode the pixels anew, so that no tag goes with them: tags name patients and places."""
+def pixels_alone(source: object, bits: int, *, least_side: int) -> KeptInput:
+    """Encode the pixels anew, so that no tag goes with them: tags name patients and places.
+
+    They are shrunk to what a reviewer can use, but not below the `least_side` that the model reads.
+    """
     opened = open_image(source)
-    is_photo = opened.format in ("JPEG", "MPO", "HEIF")  # Lossy already, and huge as a PNG.
-    opened.draft(None, (_LONGEST_SIDE, _LONGEST_SIDE))
+    is_lossy = opened.format in ("JPEG", "MPO", "HEIF")
+    wanted = _SCAN_SIDE if Image.getmodebase(opened.mode) == "L" else _PHOTO_SIDE
+    longest = max(wanted, math.ceil(least_side * max(opened.size) / min(opened.size)))
+    longest = min(longest, _LONGEST_SIDE)
+    opened.draft(None, _within(opened.size, longest))
     with room_for(opened):
         image = load_pixels(opened, bits)
-        shrink = min(1, _LONGEST_SIDE / max(image.size))
-        width, height = (max(1, round(side * shrink)) for side in image.size)
-        image = image.resize((width, height))  # A copy, also at the same size.
+        # Always a copy.
+        image = image.resize(_within(image.size, longest), Image.Resampling.HAMMING, reducing_gap=1)
     image.info, content = {}, io.BytesIO()
-    if is_photo:
+    if image.width * image.height * len(image.getbands()) > _EXACT_BYTES:
+        image.save(content, "JPEG", quality=85)
+    elif is_lossy:
         image.save(content, "JPEG", quality=95, subsampling="4:4:4")
-        return KeptInput("image/jpeg", content.getvalue())
-    image.save(content, "PNG", compress_level=1)
-    return KeptInput("image/png", content.getvalue())
+    else:
+        image.save(content, "PNG", compress_level=1)
+        return KeptInput("image/png", content.getvalue())
+    return KeptInput("image/jpeg", content.getvalue())
+
+
+def _within(size: tuple[int, int], longest: int) -> tuple[int, int]:
+    shrink = min(1, longest / max(size))
+    return max(1, round(size[0] * shrink)), max(1, round(size[1] * shrink))
 
 
 def without_each_region(image: Image.Image) -> Iterator[tuple[str, Box, Image.Image]]:

@@ -20,6 +20,7 @@ from demur.inputs.image.decoding import (
     as_file,
     brightest,
     decode,
+    is_flat_scan,
     load_pixels,
     open_image,
     room_for,
@@ -107,19 +108,19 @@ class ImageSchema(InputKind):
     target: str | None = Field(default=None, description="The label column of an image list.")
     framing: Framing | None = later_field(None, "A wrapped model's, in place of the centre square.")
     whole_image: bool = later_field(False, "Whether it is squeezed into the square, and not cut.")
-    bits: int = later_field(16, "How many bits of 16-bit grey the training images used.")
+    bits: int = later_field(16, "How many bits of 16 the training images used.")
 
     def encode(self, source: object) -> Encoded:
         if isinstance(source, Mapping):
             raise InputError("this model takes an image, not features")
         image = open_image(source)
         full_size = image.size
-        if image is not source and not self.framing:
+        if not self.framing:
             # A JPEG decodes several times faster at a half, a quarter or an eighth of its size.
             image.draft(None, (2 * self.size, 2 * self.size))
         is_draft = image.size != full_size
         with room_for(image):
-            warnings = self._warnings(brightest(image))
+            warnings = self._warnings(image)
             image = load_pixels(image, self.bits)
             mode = "L" if self.channels == 1 else "RGB"
             if image.mode == "RGB" and mode == "L":
@@ -127,12 +128,14 @@ class ImageSchema(InputKind):
             image = self._frame(image).convert(mode)
         return Encoded(np.atleast_3d(np.asarray(image)), warnings, is_draft)
 
-    def _warnings(self, brightest: int | None) -> tuple[InputWarning, ...]:
-        """For 16-bit grey on another scale than that of training."""
-        if brightest is None or 2**self.bits // 8 <= brightest < 2**self.bits:
-            return ()
-        code = UNUSUAL_VALUE if brightest >= 2**self.bits else "low_contrast"
-        return (InputWarning(code=code, field=self.json_field),)
+    def _warnings(self, image: Image.Image) -> tuple[InputWarning, ...]:
+        """For 16 bits on another scale than that of training, or a window that misses a scan."""
+        peak = brightest(image)
+        if peak is not None and peak >= 2**self.bits:
+            return (InputWarning(code=UNUSUAL_VALUE, field=self.json_field),)
+        if (peak is not None and peak < 2**self.bits // 8) or is_flat_scan(image):
+            return (InputWarning(code="low_contrast", field=self.json_field),)
+        return ()
 
     def _frame(self, image: Image.Image) -> Image.Image:
         if self.framing:
@@ -158,7 +161,8 @@ class ImageSchema(InputKind):
         return Preview(f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}")
 
     def keep(self, source: object) -> KeptInput:
-        return review.pixels_alone(source, self.bits)
+        side = self.framing.resize if self.framing else self.size
+        return review.pixels_alone(source, self.bits, least_side=int(np.max(side)))
 
     def restore(self, kept: KeptInput) -> bytes:
         return kept.content
