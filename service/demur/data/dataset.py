@@ -1,12 +1,14 @@
 """What every kind of data file becomes."""
 
 import logging
+import os
+import sys
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
-from typing import Literal, overload
+from typing import Any, Literal, Protocol, overload
 
 from demur.base.errors import DataError
 from demur.inputs import Input, InputKind
@@ -16,6 +18,32 @@ logger = logging.getLogger(__name__)
 
 # Which part to take from data that comes already split.
 Part = Literal["train", "test"]
+
+FRAME = Path("the DataFrame")  # What messages call one.
+
+
+class Frame(Protocol):
+    """A DataFrame of pandas or of Polars. Demur imports neither to read one."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+Source = Path | Frame
+SourceLike = str | os.PathLike[str] | Frame
+
+
+def as_source(data: object) -> Source:
+    """Check what a caller gave as data."""
+    if isinstance(data, str | os.PathLike):
+        return Path(data)
+    for library in filter(None, map(sys.modules.get, ("pandas", "polars"))):
+        if isinstance(data, library.DataFrame):
+            frame: Frame = data
+            return frame
+    raise DataError(
+        f"expected a path, or a DataFrame of pandas or Polars, not {type(data).__name__}"
+    )
 
 
 class OnDemand(Sequence[Input]):
@@ -67,9 +95,17 @@ class Dataset:
     columns: Mapping[str, list[Cell]] = field(default_factory=dict)
     # The rest of the file's columns. No model reads them.
     other_columns: Mapping[str, list[Cell]] = field(default_factory=dict)
+    mangled: frozenset[int] = frozenset()  # The places of rows whose cells are out of line.
+    categorical: frozenset[str] = frozenset()  # The columns that a DataFrame types so.
+    frame: Frame | None = None  # What it was read from, if that is no file.
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def source(self) -> Source:
+        """What to give a reader, to read the same data again."""
+        return self.path if self.frame is None else self.frame
 
     @property
     def name(self) -> str:

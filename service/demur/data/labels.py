@@ -1,8 +1,10 @@
 """From a file's labels to classes: find them for training, or match them to a model's."""
 
 import logging
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +12,14 @@ from demur.base.arrays import Indices
 from demur.base.errors import DataError, listing
 from demur.data.dataset import Dataset
 from demur.data.encoding import OnFinding
-from demur.inputs.table.cells import is_number
+from demur.inputs.table.cells import (
+    Cell,
+    as_category,
+    as_truth,
+    folded,
+    is_missing_number,
+    is_number,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +28,52 @@ _MAX_UNKNOWN_SHARE = 0.05
 
 _FEW_CASES = 20  # Calibration gets three of them at most.
 _SHOWN = 8
+
+_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|(\d++)""")
+_LIST = re.compile(rf"\[\s*(?:(?:{_ITEM.pattern})[,\s]*+)*\]")
+_BETWEEN_LABELS = re.compile(r"\s?[#|;,]\s?")
+
+
+def read_labels(cells: Sequence[Cell], names: Sequence[str] = ()) -> list[str | None]:
+    """With `names`, the cells are their numbers, and any other number is no label."""
+    meanings = {cell: as_category(str(cell)) for cell in set(cells)}
+    for cell, label in meanings.items():
+        if label and _LIST.fullmatch(label) and len(items := _ITEM.findall(label)) < 2:
+            meanings[cell] = as_category("".join(items[0])) if items else None
+    if names:
+        named = {str(number): as_category(name) for number, name in enumerate(names)}
+        meanings = {cell: named.get(label or "") for cell, label in meanings.items()}
+    # Among words NA may be a class, but among numbers or booleans it is no label.
+    others = {label for label in meanings.values() if label and not is_missing_number(label)}
+    if len(others) > 1 and all(is_number(each) or as_truth(each) is not None for each in others):
+        meanings = {cell: label if label in others else None for cell, label in meanings.items()}
+    return [meanings[cell] for cell in cells]
+
+
+def with_one_spelling(dataset: Dataset) -> Dataset:
+    """Give labels that differ only in case or the like the commonest of their spellings."""
+    counts = Counter(filter(None, dataset.labels))
+    way_out = f"If that is one class, pass --category {dataset.target}"
+    _check_are_single(counts, counts, f"{dataset.path}: ", way_out)
+    usual: dict[str, str] = {}
+    spelt = {label: usual.setdefault(_loosen(label), label) for label, _ in counts.most_common()}
+    if others := [label for label in spelt if spelt[label] != label]:
+        logger.warning(
+            "Reading the labels %s as %s; --category %s keeps them apart",
+            *(listing(others), listing(map(spelt.__getitem__, others)), dataset.target),
+        )
+    return replace(dataset, labels=[label and spelt[label] for label in dataset.labels])
+
+
+def _check_are_single(labels: Iterable[str], known: Collection[str], where: str, hint: str) -> None:
+    alone = set(map(_loosen, known))
+    for label in labels:
+        parts = _BETWEEN_LABELS.split(_loosen(label))
+        if _LIST.fullmatch(label) or (len(parts) > 1 and alone.issuperset(parts)):
+            raise DataError(
+                f"{where}{listing([label])} holds several labels, but only one is allowed for "
+                f"each input. {hint}"
+            )
 
 
 def class_indices(
@@ -34,6 +89,8 @@ def class_indices(
         if position >= 0 and label != classes[position]:
             logger.warning("Reading the label %r as the class %r", label, classes[position])
     unknown = [label for label, position in index.items() if position < 0]
+    if not may_be_new:
+        _check_are_single(unknown, classes, "", "Choose one, or leave the cell empty")
     if unknown:
         rows = sum(counts[label] for label in unknown)
         problem = f"{rows:,} inputs have labels that the model lacks: {listing(unknown)}"
@@ -60,10 +117,12 @@ def _match(label: str, classes: Sequence[str]) -> int:
 
 
 def _loosen(label: str) -> str:
-    return label.casefold().removesuffix(".")
+    return folded(label).casefold().removesuffix(".")
 
 
-def find_classes(labels: Sequence[str], dataset: Dataset, report: OnFinding) -> tuple[str, ...]:
+def find_classes(
+    labels: Sequence[str], dataset: Dataset, report: OnFinding | None = None
+) -> tuple[str, ...]:
     counts = Counter(labels)
     target = f"the column {dataset.target!r}" if dataset.target else str(dataset.path)
     if len(counts) < 2:
@@ -78,11 +137,6 @@ def find_classes(labels: Sequence[str], dataset: Dataset, report: OnFinding) -> 
         )
     if len(counts) > max(20, len(labels) / 2):
         raise DataError(f"{target} has {len(counts):,} classes for only {len(labels):,} examples")
-    spellings = Counter(map(_loosen, counts))
-    alike = [label for label in counts if spellings[_loosen(label)] > 1]
-    if alike:
-        names = listing(sorted(alike, key=_loosen))
-        report(f"These labels are separate classes: {names}. Respell them if they mean the same.")
     by_value = all(map(is_number, counts))
     return tuple(sorted(counts, key=lambda label: (float(label) if by_value else 0, label)))
 

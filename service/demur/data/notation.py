@@ -180,6 +180,7 @@ def _is_ambiguous(found: dict[DateOrder, datetime]) -> bool:
 def warn_of_other_notation(dataset: Dataset, schema: TableSchema) -> None:
     """No cell is read by its neighbours. But they can show that training's way misreads it."""
     for column, cells in zip(schema.columns, dataset.columns.values(), strict=True):
+        cells = cells[:: len(cells) // (10 * _SAMPLE) + 1]
         own: str | None
         found: Mapping[str, Mapping[Any, object]]
         if column.type == "number":

@@ -45,7 +45,9 @@ class ColumnChoices:
 
     def in_spelling_of(self, dataset: Dataset) -> "ColumnChoices":
         """Raises DataError for a name that is no column, or that two flags disagree on."""
-        named = {flag: _resolve(f"--{flag}", names, dataset) for flag, names in vars(self).items()}
+        target = name_key(dataset.target or "")  # Whose labels the reader has kept apart.
+        given = vars(self) | {"category": [n for n in self.category if name_key(n) != target]}
+        named = {flag: _resolve(f"--{flag}", names, dataset) for flag, names in given.items()}
         for first, second in combinations(named, 2):
             both = set(named[first]) & set(named[second])
             if both and first != "keep":
@@ -143,6 +145,8 @@ def _guess_type(dataset: Dataset, name: str, choices: ColumnChoices, report: OnF
         if name in getattr(choices, forced):
             return forced
     dates, numbers = share_of_dates(cells), share_of_numbers(cells)
+    if name in dataset.categorical and max(dates, numbers) > 0.4:
+        return "category"
     # 20240131 is also a number, and among other numbers it is only that.
     if dates == 1 or (dates > 0.5 and numbers < 0.5):
         return "date"

@@ -6,17 +6,34 @@ from typing import Annotated
 from pydantic import Field
 
 from demur.base.errors import InputError
+from demur.inputs.encoded import Batch, Encoded, InputWarning
 from demur.inputs.image.decoding import ImageSource
 from demur.inputs.image.schema import ImageSchema
-from demur.inputs.kind import Encoded, InputKind
+from demur.inputs.kind import InputKind
+from demur.inputs.table.columns import Column
 from demur.inputs.table.schema import TableSchema
 
-__all__ = ["Encoded", "ImageSchema", "Input", "InputKind", "InputSchema", "TableSchema"]
+__all__ = [
+    "Batch",
+    "Encoded",
+    "ImageSchema",
+    "Input",
+    "InputKind",
+    "InputSchema",
+    "InputWarning",
+    "TableSchema",
+    "columns_of",
+]
 
 Input = ImageSource | Mapping[str, object]
 InputSchema = Annotated[ImageSchema | TableSchema, Field(discriminator="kind")]
 
 KINDS: tuple[type[InputKind], ...] = (TableSchema, ImageSchema)
+
+
+def columns_of(schema: InputKind) -> tuple[Column, ...]:
+    """The columns that a model reads, which are none unless it takes rows."""
+    return schema.columns if isinstance(schema, TableSchema) else ()
 
 
 def kind_of(source: object) -> type[InputKind]:

@@ -1,51 +1,22 @@
 """What a kind of input must be able to do, so that no other code needs to know which it is."""
 
-import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from demur.base.arrays import Tensors
-
-OUT_OF_RANGE = "out_of_range"
-EMPTY_TEXT = "empty_text"
-UNUSUAL_VALUE = "unusual_value"
+from demur.inputs.encoded import UNUSUAL_VALUE as UNUSUAL_VALUE
+from demur.inputs.encoded import Batch
+from demur.inputs.encoded import Encoded as Encoded
+from demur.inputs.encoded import InputWarning as InputWarning
 
 # One element of a tensor of the Open Inference Protocol, and the datatypes that models advertise.
 Element = bytes | str | float | bool | None
 ElementType = Literal["BYTES", "FP64"]
-
-
-class InputWarning(BaseModel):
-    """Something about one field that the model did not see in training."""
-
-    model_config = ConfigDict(frozen=True)
-
-    code: str = Field(description="Such as `unseen_category` or `out_of_range`. Accept new values.")
-    field: str
-
-
-class Encoded(NamedTuple):
-    """One checked input, ready to join a batch."""
-
-    tensor: NDArray[Any]
-    warnings: tuple[InputWarning, ...] = ()
-    is_draft: bool = False  # Whether it is from a JPEG decoded at a reduced size.
-
-    @property
-    def out_of_range(self) -> bool:
-        """Whether a warning alone makes it unfamiliar."""
-        return any(each.code in (OUT_OF_RANGE, EMPTY_TEXT) for each in self.warnings)
-
-    @property
-    def digest(self) -> int:
-        """64 bits that are equal for inputs that the model cannot tell apart."""
-        return int.from_bytes(hashlib.sha256(self.tensor.tobytes()).digest()[:8])
 
 
 @dataclass(frozen=True)
@@ -85,8 +56,11 @@ class InputKind(BaseModel, ABC):
 
     plural: ClassVar[str]  # What messages call several of them.
     json_field: ClassVar[str]  # The field of a request that holds one.
-    # Slow inputs are encoded on threads, and training keeps their tensors on disk.
     is_slow_to_encode: ClassVar[bool]
+    # Whether one takes so many bytes that only a few are held in memory, or sent, at a time.
+    is_large: ClassVar[bool] = True
+    # The tensors of `collate` that are only as wide as their longest row, with 0 for padding.
+    ragged_tensors: ClassVar[tuple[str, ...]] = ()
     # Whether two equal inputs are surely one case. Two people may well have equal rows.
     repeats_are_copies: ClassVar[bool]
     # Whether a file of them may hold a quantity to predict, and so be no classification task.
@@ -100,11 +74,21 @@ class InputKind(BaseModel, ABC):
     def synthetic(self, random: np.random.Generator) -> Encoded:
         """Make up an input, to warm a model or compare devices with."""
 
-    def collate(self, batch: Sequence[Encoded]) -> Tensors:
-        """Return what `classifier.onnx` takes for a batch."""
-        return {"input": np.array([encoded.tensor for encoded in batch])}
+    @property
+    def needs_thread(self) -> bool:
+        """Whether `encode` and `keep` may take too long for the event loop."""
+        return True
 
-    def batches(self, inputs: Sequence[Encoded], most: int) -> Iterator[Sequence[int]]:
+    @property
+    def suits_gpu(self) -> bool:
+        """Whether its models take a few large steps, and not many tiny ones."""
+        return True
+
+    def collate(self, inputs: Iterable[Encoded]) -> Tensors:
+        """Return what `classifier.onnx` takes for them."""
+        return {"input": Batch.of(inputs).tensor}
+
+    def batches(self, inputs: Batch | Sequence[Encoded], most: int) -> Iterator[Sequence[int]]:
         """Group the places of inputs into the batches that run best."""
         places = range(len(inputs))
         return (places[start : start + most] for start in places[::most])

@@ -5,48 +5,55 @@ import io
 import logging
 import re
 import sys
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 from demur.base.errors import DataError
+from demur.inputs.table.cells import name_key
 
 logger = logging.getLogger(__name__)
 
-_Rows = list[list[str]]
+_Rows = list[tuple[str, ...]]
 
-_DELIMITERS = "\t;,|"
 _DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?[ \t]*(\r\n|\n|\r)', re.IGNORECASE)
 _R_HEADER = re.compile(r'"[^"\n]*" "')  # As `write.table` begins, with spaces between cells.
+_NO_DELIMITER = "\x1f"
+_SAMPLE = 20_000
 _FEWEST_SWALLOWED = 3
 
 
-def split_text(path: Path, text: str) -> _Rows:
-    """`path` is for messages."""
+def split_text(path: Path, text: str, column: str | None) -> _Rows:
+    """A file in which this `column` has a line to itself has no other. `path` is for messages."""
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
-    declared = _DECLARED_DELIMITER.match(text)
-    if declared:
+    if declared := _DECLARED_DELIMITER.match(text):
         return _parse(path, text[declared.end() :], declared[1])
-    delimiter = " " if _R_HEADER.match(text) else _best_delimiter(text)
-    rows = _parse(path, text, delimiter)
+    top = (name_key(line.strip('"')) for line in text[:_SAMPLE].splitlines()[:5])
+    if column and name_key(column) in top:
+        return _parse(path, text, _NO_DELIMITER)
+    rows = _parse(path, text, " " if _R_HEADER.match(text) else _sniff(text))
     if all(len(row) <= 1 for row in rows):
         inner = "\n".join(row[0] for row in rows if row)
-        if _fit(inner, _best_delimiter(inner))[0] == 1:
+        if lines := _one_row_a_line(inner, _sniff(inner)):
             logger.warning("%s has each row saved as one quoted cell; reading inside them", path)
-            return _parse(path, inner, _best_delimiter(inner))
+            return lines
     return rows
+
+
+def _sniff(text: str) -> str:
+    import clevercsv  # Here, since it is slow to import.
+
+    dialect = clevercsv.Sniffer().sniff(text[:_SAMPLE], delimiters=list(",;\t|"))
+    return str(dialect.delimiter) if dialect and dialect.delimiter else ","
 
 
 def _parse(path: Path, text: str, delimiter: str) -> _Rows:
     rows: _Rows = []
     unclosed = None
     try:
-        rows.extend([*map(sys.intern, row)] for row in _split(text, delimiter, strict=True))
+        rows.extend(_split(text, delimiter, strict=True))
     except csv.Error:
         unclosed, rows = len(rows) + 1, list(_split(text, delimiter))
-    if not any("\n" in cell or "\r" in cell for row in rows for cell in row):
+    if len(rows) == len(io.StringIO(text, newline="").readlines()):
         return rows
     # Where every line is a whole row, a cell that runs over lines comes from a stray quote. Tabs
     # are seldom in text, but a line or two of it may well have the right number of commas.
@@ -66,25 +73,14 @@ def _one_row_a_line(text: str, delimiter: str) -> _Rows:
         try:
             rows.append(next(_split(line, delimiter, strict=True)))
         except csv.Error:
-            rows.append(line.split(delimiter))
+            rows.append(tuple(map(str.strip, line.split(delimiter))))
         if len(rows[-1]) != max(len(rows[0]), 2):
             return []
     return rows
 
 
-def _split(text: str, delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:
+def _split(text: str, delimiter: str, *, strict: bool = False) -> Iterator[tuple[str, ...]]:
     lines = io.StringIO(text, newline="")
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-
-
-def _best_delimiter(text: str) -> str:
-    return max(_DELIMITERS, key=lambda candidate: _fit(text, candidate))
-
-
-def _fit(text: str, delimiter: str) -> tuple[float, int]:
-    """Rate a delimiter by the share of early rows that it cuts to one width, then by that width."""
-    widths: Counter[int] = Counter()
-    with suppress(csv.Error):
-        widths.update(len(row) for row in islice(_split(text[:500_000], delimiter), 200) if row)
-    width, count = widths.most_common(1)[0] if widths else (0, 0)
-    return (count / widths.total(), width) if width > 1 else (0, 0)
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    # Most cells repeat another, and interning holds each text once.
+    return (tuple(map(sys.intern, map(str.strip, row))) for row in rows)

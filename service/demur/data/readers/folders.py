@@ -1,4 +1,4 @@
-"""Read a folder of images, in which each subfolder is a class."""
+"""Read a folder of images or of text files, in which each subfolder is a class."""
 
 import logging
 import os
@@ -7,9 +7,10 @@ from pathlib import Path
 
 from demur.base.errors import DataError, listing
 from demur.data.dataset import Dataset, Part
-from demur.inputs import ImageSchema
+from demur.data.readers.grids import decode, is_parquet
+from demur.inputs import ImageSchema, TableSchema
 from demur.inputs.image.decoding import SUFFIXES, is_image_file
-from demur.inputs.table.cells import as_category
+from demur.inputs.table.cells import Cell, as_category
 
 logger = logging.getLogger(__name__)
 
@@ -21,19 +22,23 @@ _SPLIT_WORD = re.compile(
 _MOST_SPLITS = 5  # More folders than this are classes, though one be trains and one test tubes.
 
 
-def read_folder(root: Path, part: Part | None) -> Dataset:
-    """List the images by path. With no `part`, a folder that is already split is read whole."""
+def read_folder(root: Path, part: Part | None, text_column: str = "text") -> Dataset:
+    """List the images by path, or failing them read the texts, as rows of one column.
+
+    With no `part`, a folder that is already split is read whole.
+    """
     if part and (splits := find_splits(root)):
-        root = _choose_part(root, splits, part)
+        [root] = choose_part(root, splits, part)
     files = sorted(_walk(root, ancestors=frozenset()), key=str)
-    images = [path for path in files if _is_image(path, root)]
-    skipped = sorted(set(files) - set(images))
-    if skipped:
+    shown = [path for path in files if not any(map(_is_hidden, path.relative_to(root).parts))]
+    images = list(filter(is_image_file, shown))
+    cases = images or [path for path in shown if path.suffix.lower() == ".txt"]
+    if skipped := sorted(set(files) - set(cases)):
         names = listing((str(path.relative_to(root)) for path in skipped), limit=5)
         logger.warning("Skipped %d hidden or non-image files: %s", len(skipped), names)
-    if not images:
-        raise DataError(f"{root} holds no image file ({', '.join(SUFFIXES)})")
-    folders = [path.relative_to(root).parts[:-1] for path in images]
+    if not cases:
+        raise DataError(f"{root} holds no image file ({', '.join(SUFFIXES)}) and no .txt file")
+    folders = [path.relative_to(root).parts[:-1] for path in cases]
     like_splits = sorted({f[0] for f in folders if f and _SPLIT_WORD.fullmatch(f[0])})
     if part and like_splits:
         logger.warning(
@@ -41,17 +46,27 @@ def read_folder(root: Path, part: Part | None) -> Dataset:
             root,
             listing(like_splits),
         )
-    return Dataset(
-        path=root,
-        kind=ImageSchema,
-        ids=[_printable(str(path)) for path in images],
-        inputs=images,
-        labels=[as_category(_printable(parts[0])) if parts else None for parts in folders],
-    )
+    ids = [_printable(str(path)) for path in cases]
+    labels = [as_category(_printable(parts[0])) if parts else None for parts in folders]
+    if images:
+        return Dataset(root, ImageSchema, ids, images, labels)
+    try:
+        texts: list[Cell] = [decode(path, path.read_bytes()).strip() for path in cases]
+    except OSError as error:
+        raise DataError(f"cannot read {error.filename}: {error.strerror}") from error
+    rows = [{text_column: text} for text in texts]
+    return Dataset(root, TableSchema, ids, rows, labels, "label", columns={text_column: texts})
 
 
 def find_splits(root: Path) -> dict[Path, str | None]:
-    """Map each subfolder that is a split, not a class, to "train", "test" or None for others."""
+    """Map each subfolder or Parquet file of a split to "train", "test" or None for others."""
+    if is_parquet(root):
+        names = {path: str(path.relative_to(root)) for path in sorted(root.rglob("*.parquet"))}
+        words = {path: _SPLIT_WORD.search(name) for path, name in names.items() if "=" not in name}
+        splits = {path: word.lastgroup for path, word in words.items() if word}
+        # Beside a training part there may be others of any name, such as `unsupervised`.
+        is_split = "train" in splits.values() or len(splits) == len(names)
+        return dict.fromkeys(names) | splits if is_split else {}
     folders = [path for path in _entries(root) if path.is_dir() and not _is_hidden(path.name)]
     splits = {path: m.lastgroup for path in folders if (m := _SPLIT_WORD.search(path.name))}
     # Names alone settle it for a train and its counterpart. Otherwise the layout must agree.
@@ -61,13 +76,14 @@ def find_splits(root: Path) -> dict[Path, str | None]:
     return splits
 
 
-def _choose_part(root: Path, splits: dict[Path, str | None], part: Part) -> Path:
+def choose_part(root: Path, splits: dict[Path, str | None], part: Part) -> list[Path]:
+    """Return one folder, or any number of files."""
     wanted = [path for path in splits if splits[path] == part]
-    if len(wanted) != 1:
+    if not wanted or sum(path.is_dir() for path in wanted) > 1:
         names = listing(path.name for path in splits)
         raise DataError(f"{root} holds the splits {names}, not classes; name one of them")
-    logger.warning("%s is already split; reading %s", root, wanted[0])
-    return wanted[0]
+    logger.warning("%s is already split; reading %s", root, ", ".join(map(str, wanted[:3])))
+    return wanted
 
 
 def _hold_same_classes(folders: list[Path]) -> bool:
@@ -92,10 +108,6 @@ def _entries(folder: Path) -> list[Path]:
         return sorted(folder.iterdir())
     except OSError as error:
         raise DataError(f"cannot read {folder}: {error.strerror}") from error
-
-
-def _is_image(path: Path, root: Path) -> bool:
-    return not any(map(_is_hidden, path.relative_to(root).parts)) and is_image_file(path)
 
 
 def _is_hidden(name: str) -> bool:

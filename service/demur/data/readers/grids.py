@@ -1,101 +1,176 @@
-"""Read the cells of a table's file, without interpreting them."""
+"""Read the cells of a table's file or of a DataFrame, without interpreting them."""
 
 import gzip
 import json
 import logging
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from bs4 import UnicodeDammit
+import chardet
+import numpy as np
 
 from demur.base.errors import DataError, SettingsError
+from demur.data.dataset import FRAME, Frame, Source
 from demur.data.readers.delimited import split_text
 from demur.inputs.table.cells import Cell, name_key, plain_value
 
 logger = logging.getLogger(__name__)
-logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It says that an empty file is garbled.
 
-Grid = list[list[Cell]]
-_Rows = Iterable[Iterable[object]]
+Row = Sequence[Cell]
 
-# Tried in this order, after any byte order mark. Guessing by statistics misreads short UTF-8.
-_ENCODINGS = ["utf-8", "windows-1252"]
+HEADER_ROWS = 20  # How far down a header is looked for.
+
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
-_HEADER_ROWS = 20
+_FASTTEXT_LABEL = re.compile(r"__label__(\S+)")
 
 
-def read_grid(path: Path, column: str | None = None) -> Grid:
-    """Return the rows from the first filled one to the last, less empty lines and padding.
+@dataclass(frozen=True)
+class Grid:
+    path: Path
+    rows: list[Row]
+    # A sheet may have titles and totals. Anything else has its names first, and then only cases.
+    is_sheet: bool = False
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By column.
+    categorical: frozenset[str] = frozenset()
+    frame: Frame | None = None
 
-    Of a workbook's sheets, the first with this `column` is read.
-    """
+
+def read_grid(source: Source, column: str | None = None, parts: Sequence[Path] = ()) -> Grid:
+    """Of a workbook, read the first sheet with this `column`. Of a folder, any `parts` alone."""
+    if not isinstance(source, Path):
+        return _read_frame(source)
     try:
-        if path.suffix.lower() == ".xlsx":
-            found = _read_workbook(path, column)
-        else:
-            found = _read_parquet(path) if is_parquet(path) else _read_text(path)
-        rows = [[*map(_as_cell, row)] for row in found]
+        if source.suffix.lower() == ".xlsx":
+            return _read_workbook(source, column)
+        return _read_parquet(source, parts) if is_parquet(source) else _read_text(source, column)
     except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror or error}") from error
+        raise DataError(f"cannot read {source}: {error.strerror or error}") from error
     except ImportError as error:
         raise SettingsError(
-            f"reading {path} needs {error.name}: install Demur's tables extra, as in "
+            f"reading {source} needs {error.name}: install Demur's tables extra, as in "
             "pip install 'demur[tables]'"
         ) from error
     except DataError:
         raise
     except Exception as error:  # The parsers raise many types on a damaged file.
-        raise DataError(f"{path} is not a readable table: {error}") from error
-    filled = [index for index, row in enumerate(rows) if count_filled(row)] or [0]
-    return [row for row in rows[filled[0] : filled[-1] + 1] if len(row) > 1 or count_filled(row)]
+        raise DataError(f"{source} is not a readable table: {error}") from error
 
 
-def count_filled(row: Sequence[Cell]) -> int:
+def count_filled(row: Row) -> int:
     return len(row) - row.count("")
 
 
 def is_parquet(path: Path) -> bool:
-    """A file, or a folder of parts as Spark writes one, perhaps split by a column's values."""
+    """A file, or a folder of parts as Spark or Hugging Face lays one out."""
     if not path.is_dir():
         return path.suffix.lower() == ".parquet"
-    return any(chain(path.glob("*.parquet"), path.glob("*=*/**/*.parquet")))
+    return any(chain(*map(path.glob, ("*.parquet", "*=*/**/*.parquet", "*/*-of-*.parquet"))))
 
 
-def _as_cell(value: object) -> Cell:
-    if isinstance(value, Decimal):
-        value = int(value) if value == value.to_integral() else float(value)
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    plain = plain_value(value)
-    if isinstance(plain, int | float):
-        return plain
-    if plain is None:
-        return ""
-    # Most cells repeat another, and interning holds each text once.
-    return sys.intern((plain if isinstance(plain, str) else str(value)).strip())
-
-
-def _read_text(path: Path) -> _Rows:
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-        decoded = UnicodeDammit(file.read(), user_encodings=_ENCODINGS)
-    text, encoding = (decoded.unicode_markup or "").rstrip("\x1a"), decoded.original_encoding
-    is_known = encoding in (*_ENCODINGS, "utf-16le", "utf-16be")
-    if text and (not is_known or decoded.contains_replacement_characters or "\0" in text):
+def decode(path: Path, content: bytes) -> str:
+    encoding = chardet.detect(
+        content,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=len(content) + 1,
+        prefer_superset=True,
+        exclude_encodings=[
+            "cp1257",
+            "cp1258",
+        ],  # Western files with few accents are taken for them.
+        no_match_encoding=None,
+    )["encoding"]
+    if encoding is None:
         raise DataError(
             f"{path} is not text in a known encoding; save it as UTF-8. A table is a CSV, TSV, "
             "JSON Lines, Parquet or xlsx file."
         )
-    if encoding == "windows-1252":
-        logger.warning("Reading %s as Windows-1252; if it is not, save it as UTF-8", path)
-    return _read_json(path, text) if _JSON_START.match(text) else split_text(path, text)
+    if not content.isascii() and not encoding.lower().startswith("utf"):
+        logger.warning("Reading %s as %s; if it is not, save it as UTF-8", path, encoding)
+    return content.decode(encoding)
 
 
-def _read_json(path: Path, text: str) -> _Rows:
+def _as_cell(value: object) -> Cell:
+    if type(value) is int or (type(value) is float and value == value):
+        return value
+    if isinstance(value, bytes):  # Some writers of Parquet store strings so.
+        value = value.decode(errors="replace")
+    elif isinstance(value, Decimal):
+        value = int(value) if value.is_finite() and value == int(value) else float(value)
+    elif isinstance(value, np.ndarray):
+        value = value.tolist()
+    plain = plain_value(value)
+    if isinstance(plain, str):
+        return sys.intern(plain.strip())
+    if isinstance(plain, bool):
+        return "true" if plain else "false"
+    if isinstance(plain, int | float):
+        return plain
+    return "" if plain is None else str(value)
+
+
+def _typed_rows(names: Iterable[object], columns: Iterable[tuple[list[Any], bool]]) -> list[Row]:
+    """Each column comes with whether it is in single precision."""
+
+    def cells(values: list[Any], is_single: bool) -> list[Cell]:
+        found = list(map(_as_cell, values))
+        # NumPy knows a single-precision 0.1 as 0.1, and Python as 0.10000000149.
+        return [each and float(str(np.float32(each))) for each in found] if is_single else found
+
+    header = [str(name).strip() for name in names]
+    return [header, *zip(*(cells(*each) for each in columns), strict=True)]
+
+
+def _read_frame(frame: Frame) -> Grid:
+    """Through what pandas and Polars share, so that neither is imported."""
+    series = frame.get_columns() if hasattr(frame, "get_columns") else [s for _, s in frame.items()]
+    types = [str(each.dtype).lower() for each in series]
+    are_single = (each in ("float32", "float[pyarrow]") for each in types)
+    rows = _typed_rows(frame.columns, zip((s.to_list() for s in series), are_single, strict=True))
+    typed = zip(map(str, rows[0]), types, strict=True)
+    categorical = frozenset(name for name, each in typed if each.startswith(("categor", "enum")))
+    return Grid(FRAME, rows, categorical=categorical, frame=frame)
+
+
+def _read_parquet(path: Path, parts: Sequence[Path]) -> Grid:
+    import pyarrow.parquet
+
+    table = pyarrow.parquet.read_table(list(parts) or path)
+    own = [
+        at for at, name in enumerate(table.column_names) if not name.startswith("__index_level_")
+    ]
+    table = table.select(own)
+    rows = _typed_rows(
+        table.column_names, ((c.to_pylist(), c.type == "float") for c in table.columns)
+    )
+    described = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
+    features = described.get("info", {}).get("features", {})
+    return Grid(
+        path, rows, class_names={n: f["names"] for n, f in features.items() if "names" in f}
+    )
+
+
+def _read_text(path: Path, column: str | None) -> Grid:
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        text = decode(path, file.read().removesuffix(b"\x1a"))
+    if _JSON_START.match(text):
+        return Grid(path, _read_json(path, text))
+    if _FASTTEXT_LABEL.match(text):
+        lines = filter(str.strip, text.split("\n"))
+        rows = (
+            (str(_FASTTEXT_LABEL.findall(e)), _FASTTEXT_LABEL.sub("", e).strip()) for e in lines
+        )
+        return Grid(path, [("label", "text"), *rows])
+    text = text.replace("\0", " ").replace("\r\r\n", "\n")
+    return Grid(path, [*split_text(path, text, column)], is_sheet=True)
+
+
+def _read_json(path: Path, text: str) -> list[Row]:
     """An object on each line, or one list of them. A key that a row lacks is a missing value."""
     if text.lstrip().startswith("["):
         objects = json.loads(text)
@@ -104,12 +179,12 @@ def _read_json(path: Path, text: str) -> _Rows:
     names = list({name: None for each in objects if isinstance(each, dict) for name in each})
     if not names:
         raise DataError(f"{path} is not JSON Lines, which has one whole object on each line")
+    if {"annotations", "data"} <= set(names):
+        raise DataError(f"{path} is Label Studio's JSON; export it there as JSON-MIN or CSV")
     # A line that is no object becomes a row of the wrong width, and is refused as one.
     mangled = ["not a JSON object"] * (len(names) + 2)
-    return [
-        names,
-        *(map(each.get, names) if isinstance(each, dict) else mangled for each in objects),
-    ]
+    rows = (map(each.get, names) if isinstance(each, dict) else mangled for each in objects)
+    return [tuple(map(_as_cell, row)) for row in chain([names], rows)]
 
 
 def _json_object(line: str) -> object:
@@ -119,28 +194,14 @@ def _json_object(line: str) -> object:
         return None
 
 
-def _read_parquet(path: Path) -> _Rows:
-    import pyarrow.parquet
-
-    table = pyarrow.parquet.read_table(path)
-    names = [name for name in table.column_names if not name.startswith("__index_level_")]
-    # NumPy knows a single-precision 0.1 as 0.1, and Python as 0.10000000149.
-    columns = (
-        table[name].to_numpy() if table[name].type == "float" else table[name].to_pylist()
-        for name in names
-    )
-    return [names, *zip(*columns, strict=True)]
-
-
-def _read_workbook(path: Path, column: str | None) -> _Rows:
+def _read_workbook(path: Path, column: str | None) -> Grid:
     """With openpyxl, since calamine cannot tell an empty cell from a formula that has no value."""
     import openpyxl
+    from openpyxl.utils.escape import unescape
 
     def rank(sheet: Any) -> tuple[bool, bool]:
-        top = [
-            [cell for cell in row if cell is not None] for row in islice(sheet.values, _HEADER_ROWS)
-        ]
-        names = {name_key(str(cell)) for row in top for cell in row if len(row) > 1}
+        top = [[c for c in row if c is not None] for row in islice(sheet.values, HEADER_ROWS)]
+        names = {name_key(str(cell)) for row in top for cell in row}
         return name_key(column or "") in names, sum(len(row) > 1 for row in top) > 1
 
     sheets = openpyxl.load_workbook(path, data_only=True).worksheets
@@ -154,5 +215,10 @@ def _read_workbook(path: Path, column: str | None) -> _Rows:
                 f"{path}: the formula in cell {cell.coordinate} has no stored value; open the file "
                 "in a spreadsheet and save it, so that it is computed"
             )
-    rows: list[tuple[object, ...]] = list(sheet.values)
-    return rows
+    rows: list[Row] = [
+        [_as_cell(unescape(value) if isinstance(value, str) else value) for value in row]
+        for row in sheet.values
+    ]
+    while rows and not count_filled(rows[-1]):  # They are only formatted.
+        rows.pop()
+    return Grid(path, rows, is_sheet=True)

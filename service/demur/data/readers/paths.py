@@ -1,114 +1,172 @@
-"""Choose the reader for a path."""
+"""Choose the reader for a path or a DataFrame."""
 
 import logging
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from demur.base.errors import DataError, listing, suggestion
-from demur.data.dataset import Dataset, Part
+from demur.data.dataset import Dataset, Part, Source, SourceLike, as_source
+from demur.data.labels import with_one_spelling
 from demur.data.notation import warn_of_other_notation
 from demur.data.readers.archives import has_test_part, read_archive
-from demur.data.readers.folders import find_splits, read_folder
-from demur.data.readers.grids import Grid, is_parquet, read_grid
+from demur.data.readers.folders import choose_part, find_splits, read_folder
+from demur.data.readers.grids import Grid, count_filled, is_parquet, read_grid
 from demur.data.readers.image_lists import is_image_list, list_if_export, read_image_list
-from demur.data.readers.patients import by_patient, is_patient_id
-from demur.data.readers.tables import Table, make_table, numbered_names, usual_width
+from demur.data.readers.layout import usual_width
+from demur.data.readers.patients import by_patient, by_patient_if_known, is_patient_id
+from demur.data.readers.tables import Table, make_table, numbered_names
 from demur.data.weights import weight_column
 from demur.inputs import ImageSchema, InputKind, TableSchema
 from demur.inputs.image.decoding import is_image_file
-from demur.inputs.table.cells import Cell, is_number, name_key
+from demur.inputs.table.cells import is_number, name_key
 
 logger = logging.getLogger(__name__)
+
+# id, customer_id, "Order ID", PassengerId, id_client, uuid and the like, but not paid or VALID.
+ID_NAME = re.compile(r"(?i:([\w .-]*[_ .-])?(uu|gu)?id|id[_ ][\w ]+)|\w*[a-z0-9]I[dD]")
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx", ".gz", ".jsonl")
 _USUAL_TARGETS = ("label", "target", "class")
 
 
 def read_for_training(
-    path: Path,
+    data: SourceLike,
     target: str | None,
     *,
     has_header: bool,
     drop: Sequence[str] = (),
     group: str | None = None,
     needs_target: bool = True,
+    category: Sequence[str] = (),
+    classes: Sequence[str] | None = None,
 ) -> Dataset:
-    """Read data of any kind, before there is a schema for it."""
-    _check_exists(path)
-    path = list_if_export(path)
-    if holds_images(path):
-        return _read_many_images(path, "train", group)
-    if is_image_file(path):
-        raise DataError(f"{path} is one image; give a folder with a subfolder for each class")
-    grid = read_grid(path, target)
-    if not drop and is_image_list(path, grid):
-        return read_image_list(path, grid, target, group)
-    table = make_table(path, grid, None if has_header else numbered_names(usual_width(grid)))
-    table.check_whole()
-    if has_header:
-        _check_header_is_no_data(table, target)
-    target = table.require(target) if target else _usual_target(table, needs_target)
-    group = table.require(group) if group else None
-    weights = weight_column(table.columns)
-    features = [name for name in table.columns if name not in (target, weights)]
-    if not features:
-        raise DataError(f"{path} has no column besides the target {target!r}")
-    if group and group == target:
-        raise DataError(f"the column {group!r} cannot be both the target and the group")
-    return table.as_dataset(features, target, group)
+    """Read data of any kind, before there is a schema for it.
+
+    A column's labels that differ only in case are one, unless `category` names it, or there is a
+    model already: then give its `classes`, or () if they are not yet known.
+    """
+    source = list_if_export(_existing(data))
+    if isinstance(source, Path) and holds_images(source):
+        return _read_many_files(source, "train", group)
+    if not is_grid(source):
+        raise DataError(f"{source} is one image; give a folder with a subfolder for each class")
+    grid = _read_part(source, target, "train")
+    if not drop and is_image_list(grid):
+        dataset = by_patient_if_known(read_image_list(grid, target, group))
+    else:
+        names = None if has_header else numbered_names(usual_width(grid.rows))
+        table = make_table(grid, names, target)
+        table.check_whole()
+        if has_header and grid.is_sheet:
+            _check_header_is_no_data(table, target)
+        target = target or _usual_target(table, needs_target)
+        target, group = (table.require(name) if name else None for name in (target, group))
+        if group and group == target:
+            raise DataError(f"the column {group!r} cannot be both the target and the group")
+        dropped = [own for own, name in table.repeats.items() if name in map(table.find, drop)]
+        spare = (target, weight_column(table.columns), *dropped)
+        features = [name for name in table.columns if name not in spare]
+        if not features:
+            raise DataError(f"{grid.path} has no column besides the target {target!r}")
+        dataset = table.as_dataset(features, target, group, classes or ())
+    is_exact = name_key(dataset.target or target or "label") in map(name_key, category)
+    return dataset if is_exact or classes is not None else with_one_spelling(dataset)
 
 
 def read_for_model(
-    path: Path, schema: InputKind, *, labelled: bool, group: str | None = None
+    data: SourceLike,
+    schema: InputKind,
+    *,
+    labelled: bool,
+    group: str | None = None,
+    classes: Sequence[str] = (),
 ) -> Dataset:
-    """Read data of the kind that a trained model takes."""
-    _check_exists(path)
-    return _READERS[type(schema)](path, schema, group, labelled=labelled)
+    """Read data of the kind that a trained model takes. Its `classes` show how labels are meant."""
+    source = _existing(data)
+    part: Part | None = "test" if labelled else None
+    if isinstance(schema, TableSchema):
+        dataset = _read_rows(source, schema, part, group, classes)
+    else:
+        assert isinstance(schema, ImageSchema)
+        dataset = _read_images(list_if_export(source), schema, part, group)
+    if dataset.kind is not type(schema):
+        raise DataError(f"this model takes {schema.plural}, but {dataset.path} holds none")
+    return dataset
 
 
-def is_grid(path: Path) -> bool:
-    """Whether the path is taken for a file of cells: a table, or a list of images."""
-    return not holds_images(path) and not is_image_file(path)
+def is_grid(source: Source) -> bool:
+    """Whether it is taken for cells: a table, or a list of images."""
+    return not isinstance(source, Path) or not (holds_images(source) or is_image_file(source))
 
 
-def holds_images(path: Path) -> bool:
-    """Whether it is a folder or an archive of them."""
-    return (path.is_dir() and not is_parquet(path)) or path.suffix.lower() == ".npz"
+def holds_images(source: Source) -> bool:
+    """Whether it is an archive of them, or a folder with a file for each input."""
+    if not isinstance(source, Path):
+        return False
+    return (source.is_dir() and not is_parquet(source)) or source.suffix.lower() == ".npz"
 
 
-def held_out_parts(path: Path) -> list[Path]:
+def held_out_parts(source: Source) -> list[Path]:
     """What to give `read_for_model` for the parts of split data that training leaves out."""
-    if path.is_dir() and not is_parquet(path):
-        return [folder for folder, part in find_splits(path).items() if part != "train"]
-    return [path] if path.suffix.lower() == ".npz" and has_test_part(path) else []
+    if not isinstance(source, Path):
+        return []
+    if source.is_dir():
+        return [path for path, part in find_splits(source).items() if part != "train"]
+    return [source] if source.suffix.lower() == ".npz" and has_test_part(source) else []
 
 
-def _read_images(path: Path, schema: ImageSchema, group: str | None, *, labelled: bool) -> Dataset:
-    path = list_if_export(path)
-    suffix = path.suffix.lower()
-    if suffix in _TABLE_SUFFIXES and not path.is_dir():
-        return read_image_list(path, read_grid(path), schema.target if labelled else None, group)
-    if holds_images(path):
-        return _read_many_images(path, "test" if labelled else None, group)
-    _check_has_no_groups(path, group)
-    return Dataset(path, ImageSchema, [str(path)], [path], [None])
+def _read_part(source: Source, column: str | None, part: Part | None) -> Grid:
+    if not isinstance(source, Path) or not source.is_dir():
+        return read_grid(source, column)
+    splits = find_splits(source)
+    if part and len(set(splits.values())) > 1:
+        return read_grid(source, column, choose_part(source, splits, part))
+    return read_grid(source, column, list(splits))
 
 
-def _read_many_images(path: Path, part: Part | None, group: str | None) -> Dataset:
+def _read_images(
+    source: Source, schema: ImageSchema, part: Part | None, group: str | None
+) -> Dataset:
+    if not isinstance(source, Path) or (
+        source.suffix.lower() in _TABLE_SUFFIXES and source.is_file()
+    ):
+        listed = read_image_list(read_grid(source), schema.target if part else None, group)
+        return by_patient_if_known(listed) if part else listed
+    if holds_images(source):
+        return _read_many_files(source, part, group)
+    _check_has_no_groups(source, group)
+    return Dataset(source, ImageSchema, [str(source)], [source], [None])
+
+
+def _read_many_files(path: Path, part: Part | None, group: str | None) -> Dataset:
     if path.is_dir() and group and is_patient_id(group):
         return by_patient(read_folder(path, part), group)
     _check_has_no_groups(path, group)
-    return read_folder(path, part) if path.is_dir() else read_archive(path, part or "test")
+    if not path.is_dir():
+        return read_archive(path, part or "test")
+    return by_patient_if_known(read_folder(path, part)) if part else read_folder(path, part)
 
 
-def _read_rows(path: Path, schema: TableSchema, group: str | None, *, labelled: bool) -> Dataset:
-    if not is_grid(path):
-        raise DataError(f"this model takes rows of a table, but {path} is not a table")
-    grid = read_grid(path, schema.required[0])
-    table = make_table(path, grid, _names_without_header(path, grid, schema))
-    weights = weight_column(table.columns)
-    expected = (table.find(group or ""), weights)
+def _read_rows(
+    source: Source,
+    schema: TableSchema,
+    part: Part | None,
+    group: str | None,
+    classes: Sequence[str],
+) -> Dataset:
+    if isinstance(source, Path) and not is_grid(source):
+        if not (source.is_dir() and schema.text and len(schema.columns) == 1):
+            raise DataError(f"this model takes rows of a table, but {source} is not a table")
+        _check_has_no_groups(source, group)
+        return read_folder(source, part, schema.names[0])
+    grid = _read_part(source, schema.required[0], part)
+    path, table = (
+        grid.path,
+        make_table(grid, _names_without_header(grid, schema), schema.required[0]),
+    )
+    expected = (table.find(group or ""), weight_column(table.columns))
     unknown = [name for name in table.columns if not schema.resolve(name) and name not in expected]
     absent = [name for name in schema.required if not table.find(name)]
     if absent:
@@ -117,53 +175,49 @@ def _read_rows(path: Path, schema: TableSchema, group: str | None, *, labelled: 
     for name in (name for name in schema.names if not table.find(name)):
         logger.warning("%s has no column %r, so that text is taken as empty", path, name)
         table = replace(table, columns=table.columns | {name: [""] * len(table.numbers)})
-    if unknown:
-        logger.warning("Ignoring columns that the model does not know: %s", listing(unknown))
-    dataset = table.as_dataset(
-        features=[table.require(name) for name in schema.names],
-        target=table.require(schema.target) if labelled else None,
-        group=table.group_column(group),
+    # A name that training saw twice as well is not in doubt.
+    table = replace(
+        table, repeats={n: e for n, e in table.repeats.items() if not schema.resolve(f"{e}.1")}
     )
+    if unknown := [name for name in unknown if not ID_NAME.fullmatch(name)]:
+        logger.warning("Ignoring columns that the model does not know: %s", listing(unknown))
+    features = [table.require(name) for name in schema.names]
+    target = table.require(schema.target) if part else None
+    dataset = table.as_dataset(features, target, table.group_column(group), classes)
     warn_of_other_notation(dataset, schema)
     return dataset
 
 
-_READERS: dict[type[InputKind], Callable[..., Dataset]] = {
-    ImageSchema: _read_images,
-    TableSchema: _read_rows,
-}
-
-
-def _names_without_header(path: Path, grid: Grid, schema: TableSchema) -> list[str] | None:
+def _names_without_header(grid: Grid, schema: TableSchema) -> list[str] | None:
     """Name the columns by position if the model was trained so, with or without the target."""
-    first = [str(cell) for cell in grid[0] if cell != ""] if grid else []
+    first = [str(cell) for cell in next(filter(count_filled, grid.rows), ()) if cell != ""]
     if schema.has_header or all(map(schema.resolve, first)) or weight_column(first):
         return None
     names = numbered_names(len(schema.columns) + len(schema.ignored) + bool(schema.target))
-    width = usual_width(grid)
+    width = usual_width(grid.rows)
     if schema.target and width == len(names) - 1:
         names.remove(schema.target)
     if width < len(names):
-        raise DataError(f"{path} has {width} columns; the training file had {len(names)}")
+        raise DataError(f"{grid.path} has {width} columns; the training file had {len(names)}")
     return names
 
 
 def _check_header_is_no_data(table: Table, target: str | None) -> None:
     """A name that recurs among its column's values, in most columns, is a value."""
 
-    def reads_as_value(name: str, cells: list[Cell]) -> bool:
+    def reads_as_value(own: str) -> bool:
+        name, cells = table.repeats.get(own, own), table.columns[own]
         return name in cells or (is_number(name) and any(is_number(str(cell)) for cell in cells))
 
     names = list(table.columns)
     # Wavelengths or years make a numeric header, which a real name for the target gives away.
     named = [name for name in map(table.find, [target] if target else _USUAL_TARGETS) if name]
-    if any(not reads_as_value(name, table.columns[name]) for name in named):
+    if not all(map(reads_as_value, named)):
         return
     counts_up = names == [str(position) for position in range(len(names))]  # As pandas writes.
-    like_values = sum(reads_as_value(name, cells) for name, cells in table.columns.items())
-    if not counts_up and like_values >= 0.9 * len(names):
+    if not counts_up and sum(map(reads_as_value, names)) >= 0.9 * len(names):
         raise DataError(
-            f"the first row of {table.path} ({listing(names, limit=4)}) looks like data; pass "
+            f"the first row of {table.grid.path} ({listing(names, limit=4)}) looks like data; pass "
             f"--no-header, and the columns are named c1 to c{len(names)}"
         )
 
@@ -175,7 +229,9 @@ def _usual_target(table: Table, needed: bool) -> str | None:
         return found[0]
     if needed:
         columns = listing(table.columns, limit=40)
-        raise DataError(f"name the column to predict with --target; {table.path} has {columns}")
+        raise DataError(
+            f"name the column to predict with --target; {table.grid.path} has {columns}"
+        )
     return None
 
 
@@ -187,6 +243,8 @@ def _check_has_no_groups(path: Path, group: str | None) -> None:
         )
 
 
-def _check_exists(path: Path) -> None:
-    if not path.exists():
-        raise DataError(f"{path} does not exist")
+def _existing(data: SourceLike) -> Source:
+    source = as_source(data)
+    if isinstance(source, Path) and not source.exists():
+        raise DataError(f"{source} does not exist")
+    return source

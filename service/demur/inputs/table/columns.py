@@ -19,13 +19,16 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from demur.base.arrays import Floats, Indices
 from demur.base.errors import listing
-from demur.inputs.kind import OUT_OF_RANGE, UNUSUAL_VALUE, ElementType, later_field
+from demur.inputs.encoded import OUT_OF_RANGE, UNUSUAL_VALUE
+from demur.inputs.kind import ElementType, later_field
 from demur.inputs.table.cells import Cell, as_category, as_truth, folded, is_missing_number
 from demur.inputs.table.dates import DateOrder, as_days
 from demur.inputs.table.numbers import Amount, DecimalMark, read_amount
 
 MISSING_CODE = 1
+REFUSED = "refused"  # In the place of a warning's code.
 
 # As shares of the training range's width: how far beyond it a number is unusual, and out of range.
 _UNUSUAL_MARGIN, _RANGE_MARGIN = 0.05, 0.5
@@ -80,6 +83,24 @@ class ColumnType(BaseModel, ABC):
     def plain_range(self) -> tuple[float, float]:
         """Numbers within it are their own entries, and so need no call of `encode`."""
         return math.inf, -math.inf
+
+    def encode_all(self, cells: Sequence[Cell]) -> tuple[Floats, dict[str, Indices]]:
+        """Return what `encode` gives for each, with the places of each warning and of REFUSED."""
+        entries, (low, high) = self._plain_numbers(cells), self.plain_range
+        places = np.flatnonzero(~((low <= entries) & (entries <= high)))
+        rest = cells if len(places) == len(cells) else [cells[at] for at in places.tolist()]
+        distinct = {cell: number for number, cell in enumerate(dict.fromkeys(rest))}
+        values, codes = np.full(len(distinct), np.nan), np.full(len(distinct), REFUSED, object)
+        for cell, number in distinct.items():
+            with suppress(ValueError):
+                values[number], codes[number] = self.encode(cell)
+        numbers = np.fromiter(map(distinct.__getitem__, rest), np.int64, len(rest))
+        entries[places] = values[numbers]
+        return entries, {code: places[(codes == code)[numbers]] for code in set(codes) if code}
+
+    def _plain_numbers(self, cells: Sequence[Cell]) -> Floats:
+        """NaN for each cell that is not known to be the number that Python takes it for."""
+        return np.full(len(cells), np.nan)
 
     def refitted(self, cells: Sequence[Cell]) -> Self:
         """Return the column as it would be if training had seen only these cells."""

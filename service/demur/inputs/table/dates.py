@@ -27,7 +27,7 @@ _DATE = re.compile(
         \d{{4}} [-/.] \d\d? [-/.] \d\d? | (19|20) \d\d (-\d\d | \d{{4}})
       | (?P<first>\d\d?) (
             [-/.] \d\d? [-/.] \d{{4}} | (?P<short> /\d\d?/\d\d | (?<=\d\d) [-.] \d\d [-.] \d\d))
-      | \d\d? (st|nd|rd|th|\.)? [- ] [a-z]{{3,9}} [-., ]{{1,2}} (\d{{4}}|\d\d)
+      | \d\d? (st|nd|rd|th|\.)? [-/ ] [a-z]{{3,9}} [-/., ]{{1,2}} (\d{{4}}|\d\d)
       | [a-z]{{3,9}} \.? [ ] \d\d? (st|nd|rd|th)? ,? [ ] \d{{4}}
     )(
         [T, ]{{1,2}} \d\d?:\d\d (:\d\d (\.\d{{1,9}})?)? ([ ]?[ap]m)?
@@ -35,6 +35,7 @@ _DATE = re.compile(
     )?""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
+_ISO = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d\d:\d\d)")
 _EAST_ASIAN = str.maketrans("年月년월", "----", "日일")
 
 
@@ -51,6 +52,9 @@ _OFFSETS = {name: 3600 * hours for name, hours in _ZONES.items()}
 
 def readings(text: str) -> dict[DateOrder, datetime]:
     """Return what the text means under each order that fits it. Empty if it is no date."""
+    if _ISO.match(text):  # Far quicker than dateutil.
+        with suppress(ValueError, OverflowError):
+            return dict.fromkeys(ORDERS, _in_utc(datetime.fromisoformat(text)))
     form = _DATE.fullmatch(folded(text).translate(_EAST_ASIAN)) if len(text) <= _LONGEST else None
     return _read(form[0], form["first"], bool(form["short"])) if form else {}
 

@@ -1,6 +1,6 @@
 """How a model takes its rows: their columns, and the ways in which one is sent."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -11,22 +11,20 @@ from pydantic_core import from_json, to_json
 
 from demur.base.arrays import Tensors
 from demur.base.errors import InputError, listing, suggestion
+from demur.inputs.encoded import EMPTY_TEXT, Batch, Encoded, InputWarning, Text
 from demur.inputs.kind import (
-    EMPTY_TEXT,
     Element,
     ElementType,
-    Encoded,
     InputKind,
-    InputWarning,
     KeptInput,
     Occlusion,
     Preview,
     later_field,
 )
 from demur.inputs.table.cells import Cell, name_key, plain_value
-from demur.inputs.table.columns import Column, TextColumn
+from demur.inputs.table.columns import REFUSED, Column, TextColumn
 from demur.inputs.table.numbers import DecimalMark
-from demur.inputs.table.text import TOKENIZER_FILE, TextReader, without_each_word
+from demur.inputs.table.text import NGRAMS, TOKENIZER_FILE, TOKENS, TextReader, without_each_word
 
 _MOST_FAULTS = 20
 _MOST_WORDS = 100  # Each costs an explanation one run of the encoder.
@@ -49,6 +47,8 @@ class TableSchema(InputKind):
     plural = "rows"
     json_field = "features"
     is_slow_to_encode = False
+    is_large = False
+    ragged_tensors = (TOKENS, NGRAMS)
     repeats_are_copies = False
     may_have_continuous_target = True
 
@@ -85,8 +85,33 @@ class TableSchema(InputKind):
             raise InputError("; ".join(faults[:_MOST_FAULTS]))
         tensor = np.array(entries, self.dtype)
         if self.text:
-            tensor = np.concatenate([tensor, self._encode_text(self.text, values, warnings)])
+            tail = self._encode_text(self.text, values, warnings)
+            tokens = tail[: self.text.max_tokens].astype(np.int64)
+            text = Text(self.text.decode(tail), tokens, self.text.max_characters)
+            return Encoded(np.concatenate([tensor, tail]), tuple(warnings), text=text)
         return Encoded(tensor, tuple(warnings))
+
+    def encode_columns(self, cells: Mapping[str, Sequence[Cell]]) -> tuple[Batch, set[int]]:
+        """Do as `encode` does for each row without text. Also return the places that it refuses."""
+        count, refused = len(cells[self.names[0]]), set[int]()
+        tensor = np.empty((count, len(self.columns)), self.dtype)
+        warnings: list[tuple[InputWarning, ...]] = [()] * count
+        for position, column in enumerate(self._readers):
+            tensor[:, position], places = column.encode_all(cells[column.name])
+            refused.update(places.pop(REFUSED, ()))
+            for code in places:
+                warning = InputWarning(code=code, field=column.name)
+                for place in places[code].tolist():
+                    warnings[place] += (warning,)
+        return Batch(tensor, warnings, [None] * count), refused
+
+    @property
+    def needs_thread(self) -> bool:
+        return self.text is not None
+
+    @property
+    def suits_gpu(self) -> bool:
+        return self.text is not None
 
     def _encode_text(
         self, reader: TextReader, values: Sequence[object], warnings: list[InputWarning]
@@ -111,13 +136,13 @@ class TableSchema(InputKind):
             tensor = np.concatenate([tensor, self.text.encode(" ".join(words))[0]])
         return Encoded(tensor)
 
-    def collate(self, batch: Sequence[Encoded]) -> Tensors:
-        tensors, width = np.array([encoded.tensor for encoded in batch]), len(self.columns)
+    def collate(self, inputs: Iterable[Encoded]) -> Tensors:
+        tensors, width = Batch.of(inputs).tensor, len(self.columns)
         if self.text is None:
             return {"input": tensors}
         return {"input": tensors[:, :width].copy()} | self.text.collate(tensors[:, width:])
 
-    def batches(self, inputs: Sequence[Encoded], most: int) -> Iterator[Sequence[int]]:
+    def batches(self, inputs: Batch | Sequence[Encoded], most: int) -> Iterator[Sequence[int]]:
         if self.text is None:
             return super().batches(inputs, most)
         return self.text.batches([each.tensor[len(self.columns) :] for each in inputs], most)

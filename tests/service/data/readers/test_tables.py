@@ -137,7 +137,6 @@ def test_a_column_of_web_paths_makes_no_image_list(write):
         (CLEAN + "1,Ulm\n", "label", "row 4 has 2 cells"),
         (CLEAN + "1,Ulm,1,9\n", "label", "row 4 has 4 cells"),
         (CLEAN.replace("town", "Size"), "label", "two columns named 'Size'"),
-        ("town,label\n東京,a\n大阪,b\n名古屋,a\n".encode("shift_jis"), "label", "as UTF-8"),
         ("1.5,Bonn,a\n2.5,Bonn,b\n3,Ulm,a\n", "c3", "--no-header"),
         ('size,label\n1,"a\n2,b\n3,a\n', "label", "quote near line 2 is never closed"),
         ("size,label\n", "label", "no rows"),

@@ -1,0 +1,149 @@
+"""Find the table in a sheet that was laid out for people, with titles, totals and footers."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from demur.base.errors import listing
+from demur.data.notation import share_of_numbers
+from demur.data.readers.grids import HEADER_ROWS, Row, count_filled
+from demur.inputs.table.cells import Cell, as_truth, is_missing_number, name_key
+from demur.inputs.table.numbers import read_amount
+
+logger = logging.getLogger(__name__)
+
+_TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|average|mean)\s*:?", re.IGNORECASE)
+_LONGEST_UNIT = 20
+_SAMPLE = 200
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    widths = Counter(map(len, filter(count_filled, rows[:_SAMPLE])))
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def split_header(path: Path, rows: list[Row], column: str | None) -> tuple[Row, list[Row]]:
+    """The header is the first row that is no title, unless only another one names the `column`."""
+    width = _filled_width(rows)
+    top = [at for at, row in enumerate(rows[:_SAMPLE]) if count_filled(row)]
+    if not top:
+        return (), []
+    start = next((at for at in top if not _is_note(rows[at], width)), top[0])
+    for at in [start, *top[:HEADER_ROWS]] if column else ():
+        if name_key(column or "") in map(name_key, map(str, rows[at])):
+            start = at
+            break
+    if start > top[0]:
+        logger.warning("%s: skipped the title %s", path, _quoted(rows[:start]))
+    header, body = rows[start], rows[start + 1 :]
+    return [""] * _has_row_names(header, body) + list(header), body
+
+
+def numbered_cases(path: Path, names: Sequence[str], rows: list[Row]) -> dict[int, Row]:
+    """Number the rows below a header from 1. One that is no case is left out, with its number."""
+    width = _filled_width([names, *rows[:_SAMPLE]])
+    if width == 1:  # An empty row is an empty value, and no title or footer could be told.
+        last = max((at for at, row in enumerate(rows) if row), default=-1)
+        blank = [""] * len(names)
+        return {
+            at + 1: row if count_filled(row) else blank for at, row in enumerate(rows[: last + 1])
+        }
+    end = _footer_start(rows, width)
+    if any(map(count_filled, rows[end:])):
+        logger.warning("%s: skipped the footer %s", path, _quoted(rows[end:]))
+    lines = (row for row in rows[:end] if len(row) > 1 or count_filled(row))
+    cases = {n: row for n, row in enumerate(lines, start=1) if any(row) or count_filled(row)}
+    for number, what in _rows_that_are_no_cases(tuple(names), cases).items():
+        logger.warning("%s: skipped row %d, which holds %s", path, number, what)
+        del cases[number]
+    return cases
+
+
+def _filled_width(rows: Sequence[Row]) -> int:
+    return min(usual_width(rows), max(map(count_filled, rows[:_SAMPLE]), default=0))
+
+
+def _is_note(row: Row, width: int) -> bool:
+    """Whether it is a comment, or fills at most half of the table's width and not its end."""
+    if str(_leading(row)).startswith("#") and len(row) < width:
+        return True
+    return 2 * count_filled(row) <= width and (len(row) < width or row[-1] == "")
+
+
+def _footer_start(rows: list[Row], width: int) -> int:
+    """A footer is notes in words that follow an empty row, or that cannot be rows of the table."""
+    start = len(rows)
+    while start > max(1, len(rows) - HEADER_ROWS) and _is_note(rows[start - 1], width):
+        if read_amount(str(_leading(rows[start - 1]))):
+            break
+        start -= 1
+    above = [row for row in rows[max(0, start - _SAMPLE) : start] if len(row) >= width]
+    is_spaced = not all(map(count_filled, rows[max(0, start - 2) : start]))
+    for at, row in enumerate(rows[start:], start):
+        if not count_filled(row) and not is_spaced:
+            return at
+        if count_filled(row) == 1 and (len(row) < width or _is_out_of_place(row, above)):
+            return at
+    return len(rows)
+
+
+def _is_out_of_place(row: Row, above: list[Row]) -> bool:
+    """Whether its first words stand below numbers, or below a few categories that lack them."""
+    word = _leading(row)
+    cells = [each[row.index(word)] for each in above if len(each) >= len(row)]
+    is_new = word not in cells and len(cells) > 10 * len(set(cells))
+    return is_new or (share_of_numbers(cells) > 0.5 and not is_missing_number(str(word)))
+
+
+def _has_row_names(header: Row, rows: list[Row]) -> bool:
+    """R writes a name before each row, and none for it in the header."""
+    if any(row and len(row) != len(header) + 1 for row in rows):
+        return False
+    rows = list(filter(None, rows))
+    return 1 < len({row[0] for row in rows}) == len(rows) and any(row[-1] != "" for row in rows)
+
+
+def _rows_that_are_no_cases(names: tuple[str, ...], rows: dict[int, Row]) -> dict[int, str]:
+    """Say, by row number, what each holds instead."""
+    found = {n: "the header again" for n, row in rows.items() if tuple(row) == names}
+    whole = [n for n, row in rows.items() if len(row) >= len(names) and n not in found]
+    sample = [rows[number] for number in whole[1:51]]
+    of_numbers = [share_of_numbers([row[at] for row in sample]) > 0.5 for at in range(len(names))]
+    if not any(of_numbers):
+        return found
+    if whole[0] == min(rows) and _holds_units(rows[whole[0]], of_numbers):
+        found[whole[0]] = "units"
+    worded = [n for n in whole if _TOTAL.fullmatch(str(rows[n][0] or _leading(rows[n])))]
+    # Where many rows begin so, the word is a category.
+    if len(worded) <= max(2, len(rows) / 4) and all(
+        _holds_totals(rows[n], of_numbers) for n in worded
+    ):
+        found |= dict.fromkeys(worded, "totals")
+    return found
+
+
+def _holds_units(row: Row, of_numbers: list[bool]) -> bool:
+    """Short words above the numbers. One such word in a full row is rather a bad value."""
+    above = [str(cell) for cell, is_numeric in zip(row, of_numbers, strict=False) if is_numeric]
+    words = [text for text in above if not is_missing_number(text) and as_truth(text) is None]
+    if any(read_amount(text) or len(text) > _LONGEST_UNIT for text in above) or not words:
+        return False
+    return len(words) > 1 or sum(not is_missing_number(str(cell)) for cell in row) == 1
+
+
+def _holds_totals(row: Row, of_numbers: list[bool]) -> bool:
+    """Beside its word, such a row has only numbers."""
+    word, *rest = (at for at, cell in enumerate(row) if cell != "")
+    are_numbers = all(read_amount(str(row[at])) for at in rest)
+    is_out_of_place = word < len(of_numbers) and of_numbers[word]
+    return are_numbers and (is_out_of_place or count_filled(row) < len(of_numbers))
+
+
+def _leading(row: Row) -> Cell:
+    return next((cell for cell in row if cell != ""), "")
+
+
+def _quoted(rows: list[Row]) -> str:
+    return listing(str(_leading(row)) for row in rows if count_filled(row))
