@@ -13,10 +13,10 @@ from demur.selection.scores import Scores
 _SETTLED = 500
 
 
-def scores_of(predictor: Predictor, data: Path) -> list[Scores]:
+def scores_of(predictor: Predictor, data: Path) -> Scores:
     schema = predictor.schema
     inputs = read_for_model(data, schema, labelled=False).inputs
-    return [predictor.score([schema.encode(each)])[0] for each in inputs]
+    return Scores.join([predictor.score([schema.encode(each)]) for each in inputs])
 
 
 def main() -> None:
@@ -26,18 +26,18 @@ def main() -> None:
     options = parser.parse_args()
     predictor, rows = Predictor(options.bundle), []
     before, after = scores_of(predictor, options.before), scores_of(predictor, options.after)
-    shuffled = [after[index] for index in np.random.default_rng(0).permutation(len(after))]
+    shuffled = after.select(np.random.default_rng(0).permutation(len(after)))
     for order, shifted in (("shuffled", shuffled), ("by class", after)):
         for target in (0.3, 0.5, 0.8):
-            active = predictor.preview(Policy(coverage=target, adaptive=True), version=1)
-            answered, reachable, tracker = [], [], active.selection.adaptive
-            for each in before + shifted:
-                answered.append(not predictor.decide(each, active).abstained)
+            predictor.policy = Policy(coverage=target, adaptive=True)
+            deployment, stream = predictor.deployment, Scores.join([before, shifted])
+            answered, reachable, tracker = [], [], deployment.selection.adaptive
+            for row in range(len(stream)):
+                answered.append(deployment.decide(stream.select(slice(row, row + 1))).answered[0])
                 reachable.append(tracker is not None and tracker.is_reachable)
             del answered[: len(before) + _SETTLED], reachable[: len(before) + _SETTLED]
             runs = np.convolve(answered, np.ones(_SETTLED) / _SETTLED, "valid")
-            rule = active.selection.rule
-            fixed = [not rule.reason_to_abstain(each) for each in shifted[_SETTLED:]]
+            fixed = deployment.selection.rule.answers(shifted)[_SETTLED:]
             span = f"{runs.min():.1%} to {runs.max():.1%}"
             shares = (f"{np.mean(answered):.1%}", span, f"{np.mean(fixed):.1%}")
             rows.append((order, str(target), *shares, f"{np.mean(reachable):.0%}"))

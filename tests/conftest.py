@@ -1,5 +1,6 @@
-import math
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -92,8 +93,8 @@ def strict_server(tmp_path_factory):
         max_body_bytes=3000,
     )
     engine = Engine(settings)
-    score = engine.predictor.score
-    engine.predictor.score = lambda batch: [s._replace(mc_variance=math.nan) for s in score(batch)]
+    model, score = engine.deployment.model, engine.deployment.model.score
+    model.score = lambda batch: replace(score(batch), mc_variance=np.full(len(batch), np.nan))
     with server_thread(engine) as client:
         client.engine, client.headers["authorization"] = engine, "Bearer admin"
         yield client

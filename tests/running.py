@@ -102,7 +102,8 @@ def server_thread(engine, **options):
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
-            wait_until(lambda: server.started)
+            wait_until(lambda: server.started or not thread.is_alive())
+            assert server.started
             with _client(url) as client:
                 yield client
         finally:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from demur.selection.scores import Outcomes
+from demur.selection.scores import Outcomes, shared_doubt
 
 JOBS = {"clerk": 0.0, "nurse": 1.0, "NA": -1.0, "None": -0.5}
 BRANCHES = {"007": 0.5, "010": -0.5, "120": 0.0}
@@ -90,6 +90,7 @@ def outcomes(u_score, wrong, predicted=None, unfamiliar=None):
     predicted = np.zeros(count, int) if predicted is None else np.asarray(predicted)
     return Outcomes(
         label=np.where(wrong, 1 - predicted, predicted),
+        probabilities=shared_doubt(predicted, np.clip(1 - u_score, 0, 1), 2),
         predicted=predicted,
         u_score=u_score,
         confidence=1 - u_score,

@@ -38,7 +38,7 @@ def cost_of_uncertainty(predictor: Predictor, pairs: int = 150) -> float:
     whole = onnx.shape_inference.infer_shapes(onnx.load_from_string(bundle.classifier))
     logits = onnx.utils.Extractor(whole).extract_model(["input"], ["logits"]).SerializeToString()
     full, plain = _open(predictor, [bundle.classifier, bundle.u_scorer]), _open(predictor, [logits])
-    batch = predictor.schema.collate(predictor.samples[:4])
+    batch = predictor.schema.collate(predictor.model.samples[:4])
 
     def seconds(graphs: Graphs) -> float:
         started = time.perf_counter()

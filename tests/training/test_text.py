@@ -48,15 +48,11 @@ def test_text_is_found_and_learned_and_names_are_left_out(bundle):
 def test_scores_depend_on_neither_the_batch_nor_a_gpus_padding(bundle):
     predictor = Predictor(bundle, device="cpu")
     inputs = [predictor.try_encode(row) for row in FRESH]
-    alone = np.array([predictor.score([each])[0].probabilities for each in inputs])
-    assert [each.probabilities for each in predictor.score(inputs)] == pytest.approx(
-        alone, abs=1e-5
-    )
+    alone = np.array([predictor.score([each]).probabilities[0] for each in inputs])
+    assert predictor.score(inputs).probabilities == pytest.approx(alone, abs=1e-5)
     sessions = open_sessions([predictor.bundle.classifier, predictor.bundle.u_scorer], "cpu", None)
     predictor.model.graphs = BoundGraphs(sessions[1], "cpu", SCORE_TENSORS)
-    assert [each.probabilities for each in predictor.score(inputs)] == pytest.approx(
-        alone, abs=1e-5
-    )
+    assert predictor.score(inputs).probabilities == pytest.approx(alone, abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from demur.data.scoring import ScoredData, score_labelled
 from demur.runtime.devices import DeviceName
 from demur.runtime.model import MAX_BATCH_SIZE, Model
 from demur.runtime.predictor import Predictor
-from demur.selection.scores import Outcomes
+from demur.selection.scores import Scores
 from demur_training.data.examples import Examples, summarise
 from demur_training.data.preparation import Prepared
 from demur_training.report import render_report
@@ -31,8 +31,8 @@ _MIN_CASES = 20
 def score_examples(model: Model, examples: Examples, rows: Indices) -> ScoredData:
     """Scores come from the exported graphs, through the serving code."""
     batches = np.split(rows, range(MAX_BATCH_SIZE, len(rows), MAX_BATCH_SIZE))
-    scores = [each for batch in batches for each in model.score(examples.encoded(batch))]
-    outcomes = Outcomes.collect(scores, examples.labels[rows].tolist())
+    scores = Scores.join([model.score(examples.encoded(batch)) for batch in batches])
+    outcomes = scores.labelled(examples.labels[rows])
     return ScoredData(examples.dataset, examples.rows[rows], outcomes, examples.digests[rows])
 
 

@@ -110,6 +110,11 @@ class OtherModelError(DemurError):
     status = 409
 
 
+class AmbiguousIdError(DemurError):
+    code = "ambiguous_id"
+    status = 409
+
+
 class UnknownModelError(DemurError):
     code = "unknown_model"
     status = 404

@@ -7,22 +7,25 @@ from typing import Any
 
 import numpy as np
 
+from demur.base.arrays import Tensors
 from demur.base.errors import BundleError
 from demur.bundle.format import (
     CALIBRATION,
-    CALIBRATION_FIELDS,
     CLASSIFIER,
     FORMAT_VERSION,
     MANIFEST,
-    MANIFEST_FIELDS,
+    QUANTISED_CALIBRATION,
+    QUANTISED_CLASSIFIER,
     REPORT,
     SEEN,
     U_SCORER,
     Bundle,
     Manifest,
+    Quantised,
     derive_version,
     sha256,
 )
+from demur.bundle.upgrade import upgrade
 from demur.selection.scores import Outcomes
 
 
@@ -40,20 +43,27 @@ def read_bundle(folder: Path) -> Bundle:
     for name, content in files.items():
         if sha256(content) != document["files"][name]:
             raise BundleError(f"{folder / name} is truncated or edited: its checksum differs")
-    with np.load(io.BytesIO(files[CALIBRATION])) as arrays:
-        calibration = Outcomes(
-            **{name: arrays[name] for name in CALIBRATION_FIELDS if name in arrays}
-        )
-    manifest = Manifest(**{name: document[name] for name in MANIFEST_FIELDS})
+    calibration, quantised = _arrays(files[CALIBRATION]), None
+    upgrade(document, calibration)
+    if QUANTISED_CLASSIFIER in files:
+        outcomes = Outcomes(**_arrays(files[QUANTISED_CALIBRATION]))
+        quantised = Quantised(files[QUANTISED_CLASSIFIER], outcomes)
+    manifest = Manifest.model_validate(document)
     return Bundle(
         manifest=manifest.model_copy(update={"input": manifest.input.with_files(files)}),
         classifier=files[CLASSIFIER],
         u_scorer=files[U_SCORER],
-        calibration=calibration,
+        calibration=Outcomes(**calibration),
         seen=np.load(io.BytesIO(files[SEEN])),
+        quantised=quantised,
         version=document["model_version"],
         report=files[REPORT],
     )
+
+
+def _arrays(content: bytes) -> Tensors:
+    with np.load(io.BytesIO(content)) as arrays:
+        return dict(arrays)
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:

@@ -13,18 +13,19 @@ from demur.base.errors import BundleError
 from demur.base.files import atomically, write_durably
 from demur.bundle.format import (
     CALIBRATION,
-    CALIBRATION_FIELDS,
     CLASSIFIER,
+    FORMAT_VERSION,
     MANIFEST,
-    MANIFEST_FIELDS,
+    QUANTISED_CALIBRATION,
+    QUANTISED_CLASSIFIER,
     REPORT,
     SEEN,
     U_SCORER,
     Bundle,
     derive_version,
-    oldest_format,
     sha256,
 )
+from demur.selection.scores import Outcomes
 
 
 def check_destination(folder: Path) -> None:
@@ -48,24 +49,23 @@ def write_bundle(
 
     Files `beside` it appear with it, but are not in the manifest, and so may be deleted.
     """
-    manifest = bundle.manifest.model_dump(mode="json", include=set(MANIFEST_FIELDS))
-    arrays = {name: getattr(bundle.calibration, name) for name in CALIBRATION_FIELDS}
-    arrays = {name: array for name, array in arrays.items() if array is not None}
-    calibration, seen = io.BytesIO(), io.BytesIO()
-    np.savez_compressed(calibration, **arrays)
+    seen = io.BytesIO()
     np.save(seen, bundle.seen)
     files = {
         CLASSIFIER: bundle.classifier,
         U_SCORER: bundle.u_scorer,
-        CALIBRATION: calibration.getvalue(),
+        CALIBRATION: _packed(bundle.calibration),
         SEEN: seen.getvalue(),
         **bundle.manifest.input.files(),
     }
+    if bundle.quantised:
+        files[QUANTISED_CLASSIFIER] = bundle.quantised.classifier
+        files[QUANTISED_CALIBRATION] = _packed(bundle.quantised.calibration)
     checksums = {name: sha256(content) for name, content in files.items()}
     document = {
-        "format_version": oldest_format(manifest, arrays),
+        "format_version": FORMAT_VERSION,
         "model_version": None,
-        **manifest,
+        **bundle.manifest.model_dump(mode="json"),
         "files": checksums,
     }
     bundle = replace(bundle, version=derive_version(document))
@@ -75,6 +75,12 @@ def write_bundle(
     files[MANIFEST] = (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode()
     _publish({**files, **(beside or {})}, folder)
     return replace(bundle, report=files[REPORT])
+
+
+def _packed(outcomes: Outcomes) -> bytes:
+    content = io.BytesIO()
+    np.savez_compressed(content, allow_pickle=False, **outcomes.arrays())
+    return content.getvalue()
 
 
 def _publish(files: dict[str, bytes], folder: Path) -> None:

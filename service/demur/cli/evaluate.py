@@ -57,13 +57,15 @@ def evaluate(
     _warn_of_seen(scored, predictor, "it")
     evaluation = Evaluation.of(predictor.bundle, scored.outcomes, predictor.policy)
     if by:
-        evaluation.slices = slices_by(by, predictor.bundle, scored, predictor.active.selection.rule)
+        evaluation.slices = slices_by(
+            by, predictor.bundle, scored, predictor.deployment.selection.rule
+        )
     if rival:
         ours, theirs = score_beside(rival, scored)
         _warn_of_seen(theirs, rival, "the other model")
         evaluation.comparison = compare(
-            Contender(ours.outcomes, predictor.active.selection.rule),
-            Contender(theirs.outcomes, rival.active.selection.rule),
+            Contender(ours.outcomes, predictor.deployment.selection.rule),
+            Contender(theirs.outcomes, rival.deployment.selection.rule),
             predictor.classes,
         )
         evaluation.verdict = verdict(evaluation.comparison, predictor.policy)

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -22,7 +23,7 @@ from demur.data import Dataset
 from demur.data.csv_output import check_out, write_decisions
 from demur.data.dataset import chained
 from demur.data.readers.id_columns import read_with_ids
-from demur.data.scoring import score_each
+from demur.data.scoring import score_in_chunks
 from demur.runtime.predictor import Predictor
 
 logger = logging.getLogger(__name__)
@@ -48,23 +49,26 @@ def predict(
         check_out(out)
     asked = policy_from_flags(coverage, max_error, policy)
     predictor = Predictor(bundle, policy=asked, device=device)
-    for warning in predictor.active.effective.warnings:
+    for warning in predictor.deployment.effective.warnings:
         logger.warning("%s", warning.message)
     schema = predictor.schema
     datasets = [read_with_ids(path, schema, id_column, find=bool(out)) for path in inputs]
     whole, failures, outcomes = _joined(datasets), [], Counter[bool]()
 
     def results() -> Iterator[Decision | Failure]:
-        scored = score_each(predictor, whole, range(len(whole)), find_twins=False)
-        for (dataset, row), result in zip(_rows(datasets), scored, strict=True):
-            id = dataset.group_as_written(row) if id_column else dataset.ids[row]
-            if isinstance(result, InputError):
-                failures.append(f"{dataset.locate(row)}: {result}")
-                yield Failure.of(result, id)
-            else:
-                decision = predictor.decide(result.scores, predictor.active, id=id)
-                outcomes[decision.abstained] += 1
-                yield decision
+        places = _rows(datasets)
+        for chunk in score_in_chunks(predictor, whole, range(len(whole)), find_twins=False):
+            located = list(islice(places, len(chunk.inputs)))
+            ids = [d.group_as_written(row) if id_column else d.ids[row] for d, row in located]
+            decisions = iter(chunk.decisions(predictor.deployment, ids))
+            for (dataset, row), id, each in zip(located, ids, chunk.inputs, strict=True):
+                if isinstance(each, InputError):
+                    failures.append(f"{dataset.locate(row)}: {each}")
+                    yield Failure.of(each, id)
+                else:
+                    decision = next(decisions)
+                    outcomes[decision.abstained] += 1
+                    yield decision
 
     if out:
         kept = ({d.group: d.group_as_written(row)} if d.group else {} for d, row in _rows(datasets))

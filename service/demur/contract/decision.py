@@ -44,6 +44,10 @@ class Decision(BaseModel):
     candidates: list[Candidate] = Field(description="At most five classes, best first.")
     threshold: float = Field(description="The highest U-Score that the policy answers.")
     audit: bool = Field(default=False, description="Whether this answer was drawn for checking.")
+    queued: bool | None = Field(
+        default=None,
+        description="Under --keep-inputs, for a referral or an audit: whether it is safely stored.",
+    )
     warnings: list[InputWarning]
     model_version: str
     policy_version: int

@@ -10,19 +10,30 @@ import numpy as np
 from demur.base.arrays import Digests, Floats, Indices
 from demur.base.errors import DataError, InputError
 from demur.bundle import Bundle
+from demur.contract.decision import Decision
 from demur.data import Dataset, class_indices, read_for_model
 from demur.data.encoding import Identified, encode_in_chunks, report_unreadable
 from demur.data.weights import is_export, read_weights, thin
+from demur.runtime.deployment import Deployment
 from demur.runtime.predictor import Predictor
 from demur.selection.scores import Outcomes, Scores
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
-class Scored:
-    scores: Scores
-    digest: int
+@dataclass(frozen=True)
+class ScoredChunk:
+    inputs: Sequence[Identified | InputError]
+    scores: Scores | None  # Of the inputs that can be read, if there are any.
+
+    def decisions(self, deployment: Deployment, ids: Sequence[str | None]) -> list[Decision]:
+        """Return one for each input that can be read. `ids` are those of all the inputs."""
+        if self.scores is None:
+            return []
+        pairs = zip(self.inputs, ids, strict=True)
+        read = [(each.encoded.warnings, id) for each, id in pairs if isinstance(each, Identified)]
+        warnings, read_ids = zip(*read, strict=True)
+        return deployment.decide(self.scores).objects(warnings, read_ids, [False] * len(read))
 
 
 @dataclass(frozen=True)
@@ -43,15 +54,14 @@ class ScoredData:
         return ScoredData(self.dataset, self.rows[which], outcomes, self.digests[which])
 
 
-def score_each(
+def score_in_chunks(
     predictor: Predictor, dataset: Dataset, rows: Sequence[int], *, find_twins: bool = True
-) -> Iterator[Scored | InputError]:
-    """Yield a result for each of the rows, in order. A bad input gives its error."""
+) -> Iterator[ScoredChunk]:
+    """Score the rows, in order. A bad input gives its error."""
     schema = predictor.schema
     for batch in encode_in_chunks(dataset, schema, rows, "Scoring", find_twins=find_twins):
-        scores = iter(predictor.score([e.encoded for e in batch if isinstance(e, Identified)]))
-        for each in batch:
-            yield Scored(next(scores), each.digest) if isinstance(each, Identified) else each
+        usable = [each.encoded for each in batch if isinstance(each, Identified)]
+        yield ScoredChunk(batch, predictor.score(usable) if usable else None)
 
 
 def score_labelled(predictor: Predictor, path: Path, group: str | None = None) -> ScoredData:
@@ -98,17 +108,20 @@ def _score_rows(
     names = [str(dataset.labels[row]) for row in rows]
     indices = class_indices(names, predictor.classes, may_be_new=may_be_new)
     labels = dict(zip(rows, indices, strict=True))
-    scored: dict[int, Scored] = {}
-    problems = []
-    for row, result in zip(rows, score_each(predictor, dataset, rows), strict=True):
-        if isinstance(result, InputError):
-            problems.append(f"{dataset.locate(row)}: {result}")
-        else:
-            scored[row] = result
+    parts: list[Scores] = []
+    digests: dict[int, int] = {}
+    problems, remaining = [], iter(rows)
+    for chunk in score_in_chunks(predictor, dataset, rows):
+        parts += [chunk.scores] if chunk.scores else []
+        for each, row in zip(chunk.inputs, remaining, strict=False):
+            if isinstance(each, InputError):
+                problems.append(f"{dataset.locate(row)}: {each}")
+            else:
+                digests[row] = each.digest
     report_unreadable(problems, len(rows))
     return ScoredData(
         dataset=dataset,
-        rows=np.array(list(scored), np.int64),
-        outcomes=Outcomes.collect([s.scores for s in scored.values()], [labels[r] for r in scored]),
-        digests=np.array([each.digest for each in scored.values()], np.uint64),
+        rows=np.array(list(digests), np.int64),
+        outcomes=Scores.join(parts).labelled([labels[row] for row in digests]),
+        digests=np.array(list(digests.values()), np.uint64),
     )

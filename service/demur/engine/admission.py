@@ -17,9 +17,7 @@ _STRAIN_SECONDS = 1.0
 class Admission:
     """Counts the inputs and bytes of the requests in progress."""
 
-    def __init__(
-        self, settings: Settings, batcher: Batcher[Any, Any], memory: SharedMemory
-    ) -> None:
+    def __init__(self, settings: Settings, batcher: Batcher[Any], memory: SharedMemory) -> None:
         self._memory = memory
         self.settings = settings
         self._batcher = batcher

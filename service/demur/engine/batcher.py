@@ -1,21 +1,21 @@
-"""Gather concurrent work into batches, oldest first, without ever waiting for more."""
+"""Gather concurrent requests into batches, in turn, without ever waiting for more."""
 
 import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from copy import copy
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
-from demur.base.errors import DemurError, InferenceError, NotReadyError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Process = Callable[[Sequence[Item]], Sequence[Result]]
+from demur.base.errors import DemurError, NotReadyError
+from demur.inputs import Encoded
+from demur.runtime.deployment import Deployment
+from demur.runtime.model import MAX_BATCH_SIZE, Model
+from demur.selection.scores import Scores
 
 logger = logging.getLogger(__name__)
 
@@ -46,23 +46,33 @@ class Throughput:
 
 
 @dataclass(slots=True)
-class _Job(Generic[Item, Result]):
-    process: Process[Item, Result]
-    items: Sequence[Item]
-    results: list[Result | DemurError]
-    future: asyncio.Future[list[Result | DemurError]]
+class Job:
+    """One request's inputs. Cancelling the future drops those that are still queued."""
+
+    deployment: Deployment  # The one in force when they were encoded.
+    inputs: Sequence[Encoded]
+    future: asyncio.Future[Any]
+    taken: int = 0  # How many have gone into batches.
+    # Rows of those batches, which are copied out only if a batch cannot be passed on whole.
+    parts: list[tuple[Scores, slice]] = field(default_factory=list)
+    failed: list[int] = field(default_factory=list)  # The places of inputs that broke the model.
 
 
-class Batcher(Generic[Item, Result]):
+AnyJob = TypeVar("AnyJob", bound=Job)
+
+
+class Batcher(Generic[AnyJob]):
     """Runs one batch at a time. Whatever arrives meanwhile forms the next one."""
 
-    def __init__(self, max_batch_size: int, on_batch: Callable[[int], None]) -> None:
+    def __init__(
+        self, conclude: Callable[[list[AnyJob]], Awaitable[None]], on_batch: Callable[[int], None]
+    ) -> None:
+        """`conclude` must settle the futures of the jobs that a batch has finished."""
+        self._conclude = conclude
         self._on_batch = on_batch
-        self._max_batch_size = max_batch_size
-        self._queue: deque[_Job[Item, Result]] = deque()
+        self._queue: deque[AnyJob] = deque()
         self._has_work = asyncio.Event()
         self.throughput = Throughput()
-        self.may_run_inline = True
         self.alive = False
 
     @asynccontextmanager
@@ -76,45 +86,34 @@ class Batcher(Generic[Item, Result]):
                 worker.cancel()
                 await asyncio.wait([worker])
 
-    def submit(
-        self, process: Process[Item, Result], items: Sequence[Item]
-    ) -> asyncio.Future[list[Result | DemurError]]:
-        """Promise each item's result or error. Cancelling that drops the items still queued.
-
-        Items share a batch only if they have the same `process`, which a reload changes.
-        """
+    def submit(self, job: AnyJob) -> None:
         if not self.alive:
             raise _stopped()
-        job: _Job[Item, Result] = _Job(
-            process, items, [], asyncio.get_running_loop().create_future()
-        )
         self._queue.append(job)
         self._has_work.set()
-        return job.future
 
     def shed(self, keep: int, error: DemurError) -> None:
-        """Fail the jobs that have `keep` items or more ahead of them."""
+        """Fail the jobs that have `keep` inputs or more ahead of them."""
         for job in self._queue:
             if job.future.done():
                 continue
             if keep <= 0:
                 job.future.set_exception(copy(error))
-            keep -= len(job.items) - len(job.results)
+            keep -= len(job.inputs) - job.taken
 
     async def _work(self, thread: ThreadPoolExecutor) -> None:
-        shares: list[tuple[_Job[Item, Result], Sequence[Item]]] = []
+        shares: list[tuple[AnyJob, range]] = []
         try:
             while await self._has_work.wait():
                 await self._let_arrivals_in()
-                shares = self._next_batch()
-                batch = [item for _, items in shares for item in items]
-                results = await self._run(shares[0][0].process, batch, thread) if batch else []
-                start = 0
-                for job, items in shares:
-                    job.results += results[start : start + len(items)]
-                    start += len(items)
-                    if len(job.results) == len(job.items) and not job.future.done():
-                        job.future.set_result(job.results)
+                if shares := self._next_batch():
+                    await self._run(shares, thread)
+                    # A long request goes behind those that came meanwhile, so all share the model.
+                    self._queue.extend(job for job, _ in shares if job.taken < len(job.inputs))
+                    finished = [job for job, _ in shares if job.taken == len(job.inputs)]
+                    await self._conclude(finished)
+                if not self._queue:
+                    self._has_work.clear()
         except Exception:
             logger.exception("The batcher has stopped")
         finally:
@@ -137,53 +136,73 @@ class Batcher(Generic[Item, Result]):
             quiet_turns = quiet_turns + 1 if len(self._queue) == waiting else 0
 
     def _room(self) -> int:
-        return min(self._max_batch_size, self.throughput.items_within(_BATCH_SECONDS))
+        return min(MAX_BATCH_SIZE, self.throughput.items_within(_BATCH_SECONDS))
 
-    def _next_batch(self) -> list[tuple[_Job[Item, Result], Sequence[Item]]]:
-        """Return each job's share of the batch. The last job may have items left for the next."""
+    def _next_batch(self) -> list[tuple[AnyJob, range]]:
+        """Return jobs of one deployment, each with the places of its inputs in the batch."""
         room = self._room()
-        shares: list[tuple[_Job[Item, Result], Sequence[Item]]] = []
+        shares: list[tuple[AnyJob, range]] = []
         while self._queue and room:
-            job = self._queue[0]
-            if shares and job.process != shares[0][0].process:
+            if shares and self._queue[0].deployment is not shares[0][0].deployment:
                 break
-            done = len(job.results)
-            if job.future.done() or len(job.items) - done <= room:
-                self._queue.popleft()
+            job = self._queue.popleft()
             if not job.future.done():
-                items = job.items[done : done + room]
-                shares.append((job, items))
-                room -= len(items)
-        if not self._queue:
-            self._has_work.clear()
+                places = range(job.taken, min(job.taken + room, len(job.inputs)))
+                shares.append((job, places))
+                job.taken, room = places.stop, room - len(places)
         return shares
 
-    async def _run(
-        self, process: Process[Item, Result], items: list[Item], thread: ThreadPoolExecutor
-    ) -> Sequence[Result | DemurError]:
-        self._on_batch(len(items))
-        started = time.perf_counter()
-        if self.may_run_inline and len(items) * self.throughput.seconds_per_item < _INLINE_SECONDS:
-            results = _safely(process, items)
+    async def _run(self, shares: list[tuple[AnyJob, range]], thread: ThreadPoolExecutor) -> None:
+        """Score a batch, and give each job its part."""
+        model = shares[0][0].deployment.model
+        batch = [job.inputs[place] for job, places in shares for place in places]
+        self._on_batch(len(batch))
+        started, loop = time.perf_counter(), asyncio.get_running_loop()
+        is_short = len(batch) * self.throughput.seconds_per_item < _INLINE_SECONDS
+        # While a GPU works, the event loop can read the next requests.
+        if is_short and model.device.name == "cpu":
+            scores = _attempt(model, batch)
         else:
-            loop = asyncio.get_running_loop()
-            results = await loop.run_in_executor(thread, _safely, process, items)
-        self.throughput.record(len(items), time.perf_counter() - started)
-        if len(results) != len(items):
-            raise RuntimeError(f"{len(items)} inputs gave {len(results)} results")
-        return results
+            scores = await loop.run_in_executor(thread, _attempt, model, batch)
+        self.throughput.record(len(batch), time.perf_counter() - started)
+        if scores is None:
+            await loop.run_in_executor(thread, _run_singly, shares)
+            return
+        if len(scores) != len(batch):
+            raise RuntimeError(f"{len(batch)} inputs gave {len(scores)} results")
+        start = 0
+        for job, places in shares:
+            job.parts.append((scores, slice(start, start + len(places))))
+            start += len(places)
 
 
-def _safely(process: Process[Item, Result], items: Sequence[Item]) -> Sequence[Result | DemurError]:
-    """Halve a batch that raises, until only the items that cause it fail."""
+def scores_of(jobs: Sequence[Job]) -> Scores:
+    """Return the scores of the jobs' inputs that did not fail, of which there must be some."""
+    parts = [part for job in jobs for part in job.parts]
+    first = parts[0][0]
+    is_one_batch = all(scores is first for scores, _ in parts)
+    if is_one_batch and sum(rows.stop - rows.start for _, rows in parts) == len(first):
+        return first
+    return Scores.join([scores.select(rows) for scores, rows in parts])
+
+
+def _attempt(model: Model, batch: Sequence[Encoded]) -> Scores | None:
     try:
-        return process(items)
+        return model.score(batch)
     except Exception:
-        if len(items) == 1:
-            logger.exception("Inference failed")
-            return [InferenceError("the model failed on this input; see the service's log")]
-    half = len(items) // 2
-    return [*_safely(process, items[:half]), *_safely(process, items[half:])]
+        logger.exception("Inference failed")
+        return None
+
+
+def _run_singly(shares: Sequence[tuple[Job, range]]) -> None:
+    """For a batch that has failed, so that only the inputs that caused it do."""
+    for job, places in shares:
+        for place in places:
+            scores = _attempt(job.deployment.model, [job.inputs[place]])
+            if scores is None:
+                job.failed.append(place)
+            else:
+                job.parts.append((scores, slice(0, 1)))
 
 
 def _stopped() -> NotReadyError:

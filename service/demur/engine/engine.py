@@ -1,38 +1,42 @@
-"""The one flow from input to decision: admit, encode, batch, score, decide, observe."""
+"""The one flow from input to decision: admit, encode, batch, decide, observe."""
 
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from demur.base.errors import DemurError, InputError, NotReadyError
+from demur.base.errors import DemurError, InferenceError, InputError, NotReadyError
 from demur.base.machine import usable_cpus
 from demur.contract.decision import Decision
 from demur.contract.policy_flags import policy_from_flags
 from demur.engine.admission import Admission
-from demur.engine.batcher import Batcher
+from demur.engine.batcher import Batcher, Job, scores_of
 from demur.engine.gauges import Gauges
+from demur.engine.jobs import in_background
+from demur.engine.model_source import ModelSource
 from demur.engine.monitor import Monitor
 from demur.engine.observers.decision_log import DecisionLog
 from demur.engine.observers.kept_inputs import KeptInputs
 from demur.engine.observers.metrics import Metrics
 from demur.engine.observers.observer import Observation, Observer
 from demur.engine.observers.recent import RecentWindow
-from demur.engine.policy_sync import ModelSource, PolicySync
+from demur.engine.reconciler import Reconciler
 from demur.engine.review_desk import ReviewDesk
 from demur.engine.settings import Settings
 from demur.engine.shared_memory import SharedMemory
 from demur.engine.storage import Storage
 from demur.inputs import Encoded
-from demur.runtime.model import MAX_BATCH_SIZE
-from demur.runtime.predictor import Predictor
-from demur.selection.scores import Scores
+from demur.runtime.deployment import Deployment
+from demur.runtime.model import Model
 
 logger = logging.getLogger(__name__)
+
+_INFERENCE_FAILED = "the model failed on this input; see the service's log"
 
 
 @dataclass(slots=True)
@@ -44,8 +48,22 @@ class DecisionRequest:
     details: bool = False
 
 
+@dataclass(slots=True, kw_only=True)
+class _Job(Job):
+    requests: Sequence[DecisionRequest]  # One for each input.
+    all_or_none: bool
+
+
+class _Share(NamedTuple):
+    """A job's part of a batch's decisions, and what observers have yet to do for the batch."""
+
+    decisions: list[Decision]
+    places: slice
+    pending: list[asyncio.Future[None]]
+
+
 class Engine:
-    """A loaded model under a stored policy. Used from the event loop alone, while `running`."""
+    """Serves a deployment. Used from the event loop alone, while `running`."""
 
     def __init__(
         self,
@@ -66,19 +84,17 @@ class Engine:
         self.settings = settings
         self.name = settings.name or source.path.name
         self.metrics = Metrics(metrics_folder)
-        self.batcher = Batcher[Encoded, Scores](MAX_BATCH_SIZE, self.metrics.batch_size.observe)
+        self.batcher = Batcher(self._conclude, self.metrics.batch_size.observe)
         self.admission = Admission(settings, self.batcher, memory)
         self._encoder_count = usable_cpus()
         self._encoders = ThreadPoolExecutor(self._encoder_count, thread_name_prefix="decoding")
 
-        predictor = source.load()
-        self._time_the_model(predictor)
-        # While a GPU works, the event loop can read the next requests.
-        self.batcher.may_run_inline = predictor.model.device.name == "cpu"
+        model = source.load()
         self.storage = Storage(settings, self.name)
-        self.sync = PolicySync(settings, source, predictor, self.storage, memory)
-        self.sync.start(flags, is_new_start=is_new_start)
+        self.reconciler = Reconciler(settings, source, self.storage, memory)
+        self.reconciler.start(model, flags, is_new_start=is_new_start)
         logger.info("State is kept in %s", self.storage.database)
+        self._time_the_model()
 
         recent = RecentWindow(memory)
         self.log = DecisionLog(settings, self.storage, self.metrics.dropped)
@@ -90,43 +106,37 @@ class Engine:
             self.observers.append(self.kept_inputs)
         self.desk = ReviewDesk(
             settings,
-            self.sync,
+            self.reconciler,
             self.storage,
             self.log,
             self.kept_inputs,
             lambda: memory.queue_length() > 0,
         )
-        self.monitor = Monitor(settings, self.sync, self.storage, recent, self.log)
-        gauges = Gauges(self.monitor, self.sync, memory, self.name, settings)
+        self.monitor = Monitor(settings, self.reconciler, self.storage, recent, self.log)
+        gauges = Gauges(self.monitor, self.reconciler, memory, self.name, settings)
         self.metrics.registry.register(gauges)
 
     @property
-    def predictor(self) -> Predictor:
-        return self.sync.predictor
+    def deployment(self) -> Deployment:
+        return self.reconciler.deployment
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Run the batcher and the background jobs, and flush the log at the end."""
+        """The batcher stops first, so that the observers hear of every decision before they do."""
         jobs = (
-            self.sync.follow,
-            self.sync.follow_model,
-            self.log.keep_writing,
-            self.kept_inputs.keep_writing,
+            self.reconciler.follow,
+            self.reconciler.follow_model,
             self.storage.keep_expiring,
             self.monitor.keep_counting,
         )
-        tasks = [asyncio.create_task(_keep_running(job)) for job in jobs]
-        try:
-            with self._encoders:
-                async with self.batcher.running():
-                    yield
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
-            await self.log.close()
-            await self.kept_inputs.close()
-            self.storage.database.close()
+        async with AsyncExitStack() as stack:
+            stack.callback(self.storage.database.close)
+            for observer in self.observers:
+                await stack.enter_async_context(observer.running())
+            await stack.enter_async_context(in_background(*jobs))
+            stack.enter_context(self._encoders)
+            await stack.enter_async_context(self.batcher.running())
+            yield
 
     def check_alive(self) -> None:
         if not self.batcher.alive:
@@ -135,100 +145,115 @@ class Engine:
     async def decide(
         self, requests: Sequence[DecisionRequest], *, all_or_none: bool = False
     ) -> list[Decision | DemurError]:
-        """Return a decision or an error for each request, in order, all from one model.
+        """Return a decision or an error for each request, in order, all from one deployment.
 
         `all_or_none` raises the first error instead, before any observer hears of a decision
         that nobody will get. Cancelling the call drops whatever is still queued.
         """
-        if self.sync.is_behind:
-            await asyncio.shield(self.sync.refresh())
+        if self.reconciler.is_behind:
+            await asyncio.shield(self.reconciler.refresh())
         self.admission.enter(len(requests))
         try:
-            predictor = self.sync.predictor
-            if predictor.schema.is_slow_to_encode:
-                inputs = await self._encode_on_threads(predictor, requests)
+            deployment = self.reconciler.deployment
+            if deployment.model.schema.is_slow_to_encode:
+                inputs = await self._encode_on_threads(deployment.model, requests)
             else:  # A hand-over to a thread would take longer.
-                inputs = [_encode(predictor, request) for request in requests]
+                inputs = _encode(deployment.model, requests)
+            usable = [at for at, each in enumerate(inputs) if isinstance(each, Encoded)]
             if all_or_none:
                 _raise_first(inputs)
-            usable = [each for each in inputs if isinstance(each, Encoded)]
-            scored = await self.batcher.submit(predictor.score, usable)
-            if all_or_none:
-                _raise_first(scored)
-            if self.sync.is_behind:  # The policy has changed while these were in the queue.
-                await asyncio.shield(self.sync.refresh())
+            job = _Job(
+                deployment,
+                [each for each in inputs if isinstance(each, Encoded)],
+                asyncio.get_running_loop().create_future(),
+                requests=[requests[at] for at in usable],
+                all_or_none=all_or_none,
+            )
+            results = iter(await self._results(job) if usable else ())
         finally:
             self.admission.leave(len(requests))
-
-        results: list[Decision | DemurError] = []
-        scores = iter(scored)
-        for request, encoded in zip(requests, inputs, strict=True):
-            if isinstance(encoded, Encoded):
-                results.append(self._conclude(predictor, request, encoded, next(scores)))
-            else:
-                results.append(encoded)
-        return results
+        return [next(results) if isinstance(each, Encoded) else each for each in inputs]
 
     async def _encode_on_threads(
-        self, predictor: Predictor, requests: Sequence[DecisionRequest]
+        self, model: Model, requests: Sequence[DecisionRequest]
     ) -> list[Encoded | InputError]:
         """A few at a time, so a long request neither blocks others nor outlives its client."""
         run, encoded = asyncio.get_running_loop().run_in_executor, []
         for start in range(0, len(requests), self._encoder_count):
             some = requests[start : start + self._encoder_count]
-            encoded += await asyncio.gather(
-                *(run(self._encoders, _encode, predictor, r) for r in some)
-            )
+            parts = await asyncio.gather(*(run(self._encoders, _encode, model, [r]) for r in some))
+            encoded += [each for [each] in parts]
         return encoded
 
-    def _conclude(
-        self,
-        predictor: Predictor,
-        request: DecisionRequest,
-        encoded: Encoded,
-        scores: Scores | DemurError,
-    ) -> Decision | DemurError:
-        if isinstance(scores, DemurError):
-            return scores
-        active = predictor.active
-        decision = predictor.decide(
-            scores,
-            active,
-            id=request.id,
-            details=request.details,
-            service=self.name,
-            may_audit=self.settings.decision_log,  # Without the log, no label could be taken.
-        )
-        observation = Observation(
-            decision, request.source, predictor.schema, encoded, scores, active
-        )
-        for observer in self.observers:
-            observer.observe(observation)
-        return decision
+    async def _results(self, job: _Job) -> list[Decision | DemurError]:
+        self.batcher.submit(job)
+        share: _Share = await job.future
+        if share.pending and any(d.abstained or d.audit for d in share.decisions[share.places]):
+            await asyncio.wait(share.pending)
+        results: list[Decision | DemurError] = [*share.decisions[share.places]]
+        for place in job.failed:
+            results.insert(place, InferenceError(_INFERENCE_FAILED))
+        return results
 
-    def _time_the_model(self, predictor: Predictor) -> None:
-        for sample in predictor.samples[1:3]:
+    async def _conclude(self, jobs: list[_Job]) -> None:
+        """Decide on all of a batch's requests at once, under the policy that is now in force."""
+        if not jobs:
+            return
+        deployment = await self.reconciler.successor(jobs[0].deployment)
+        for job in jobs:
+            if job.future.done() or not job.failed:
+                continue
+            if job.all_or_none:
+                message = f"element {job.failed[0]}: {_INFERENCE_FAILED}"
+                job.future.set_exception(InferenceError(message))
+            elif not job.parts:
+                job.future.set_result(_Share([], slice(0), []))
+        if jobs := [job for job in jobs if not job.future.done()]:
+            self._decide_and_observe(deployment, jobs)
+
+    def _decide_and_observe(self, deployment: Deployment, jobs: Sequence[_Job]) -> None:
+        scored = [(j, at) for j in jobs for at in range(len(j.inputs)) if at not in j.failed]
+        requests = [job.requests[at] for job, at in scored]
+        encoded = [job.inputs[at] for job, at in scored]
+        # Without the log, no label could be taken for an audit.
+        decided = deployment.decide(scores_of(jobs), may_audit=self.settings.decision_log)
+        decisions = decided.objects(
+            [each.warnings for each in encoded],
+            [request.id for request in requests],
+            [request.details for request in requests],
+            self.name,
+        )
+        pending: list[asyncio.Future[None]] = []
+        start = 0
+        # Before the observers are told, so that the replies go ahead of what those leave for later.
+        for job in jobs:
+            stop = start + len(job.inputs) - len(job.failed)
+            job.future.set_result(_Share(decisions, slice(start, stop), pending))
+            start = stop
+        observation = Observation(decided, decisions, [r.source for r in requests], encoded)
+        for observer in self.observers:
+            try:
+                if future := observer.observe(observation):
+                    pending.append(future)
+            except Exception:
+                logger.exception("%s failed on a batch", type(observer).__name__)
+
+    def _time_the_model(self) -> None:
+        model = self.deployment.model
+        for sample in model.samples[1:3]:
             started = time.perf_counter()
-            predictor.score([sample])
+            model.score([sample])
             self.batcher.throughput.record(1, time.perf_counter() - started)
 
 
-def _encode(predictor: Predictor, request: DecisionRequest) -> Encoded | InputError:
-    source = request.source
-    return source if isinstance(source, InputError) else predictor.try_encode(source)
+def _raise_first(inputs: Sequence[Encoded | InputError]) -> None:
+    for position, each in enumerate(inputs):
+        if isinstance(each, InputError):
+            raise type(each)(f"element {position}: {each}") from each
 
 
-def _raise_first(results: Sequence[object]) -> None:
-    for position, result in enumerate(results):
-        if isinstance(result, DemurError):
-            raise type(result)(f"element {position}: {result}") from result
-
-
-async def _keep_running(job: Callable[[], Awaitable[None]]) -> None:
-    """A job that ended would leave the service answering under a stale policy, or unlogged."""
-    while True:
-        try:
-            await job()
-        except Exception:
-            logger.exception("%s failed, and starts again", job.__qualname__)
-            await asyncio.sleep(5)
+def _encode(model: Model, requests: Sequence[DecisionRequest]) -> list[Encoded | InputError]:
+    return [
+        each.source if isinstance(each.source, InputError) else model.try_encode(each.source)
+        for each in requests
+    ]

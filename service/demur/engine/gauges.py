@@ -9,7 +9,7 @@ from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 
 from demur.contract.policy import Effective
 from demur.engine.monitor import Monitor, Scope
-from demur.engine.policy_sync import PolicySync
+from demur.engine.reconciler import Reconciler
 from demur.engine.settings import Settings
 from demur.engine.shared_memory import WINDOW, SharedMemory
 
@@ -20,19 +20,19 @@ class Gauges:
     def __init__(
         self,
         monitor: Monitor,
-        sync: PolicySync,
+        reconciler: Reconciler,
         memory: SharedMemory,
         name: str,
         settings: Settings,
     ) -> None:
         self._monitor = monitor
-        self._sync = sync
+        self._reconciler = reconciler
         self._memory = memory
         self._name = name
         self._settings = settings
 
     def collect(self) -> Iterator[Metric]:
-        state, traffic = self._sync.state(), self._monitor.traffic()
+        state, traffic = self._reconciler.deployment.state, self._monitor.traffic()
         effective, asked, coverage = state.effective, state.policy.coverage, traffic.coverage
         target = effective.expected_coverage if asked is None else asked
         rate = None if coverage is None else 1 - coverage
@@ -55,7 +55,7 @@ class Gauges:
         model = {
             "name": self._name,
             "model_version": effective.model_version,
-            "device": self._sync.predictor.model.device.name,
+            "device": self._reconciler.deployment.model.device.name,
             "requested_device": self._settings.device,
         }
         yield InfoMetricFamily("demur_model", "The model being served.", model)

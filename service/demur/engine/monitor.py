@@ -13,7 +13,7 @@ from demur.base.errors import DatabaseError
 from demur.contract.quality import AuditedClass, AuditedError, Audits, Backlog, Quality, Traffic
 from demur.engine.observers.decision_log import DecisionLog
 from demur.engine.observers.recent import RecentWindow
-from demur.engine.policy_sync import PolicySync
+from demur.engine.reconciler import Reconciler
 from demur.engine.settings import Settings
 from demur.engine.storage import Storage
 from demur.selection.audits import AuditCount, audited_classes, audited_error
@@ -37,7 +37,7 @@ class Monitor:
     def __init__(
         self,
         settings: Settings,
-        sync: PolicySync,
+        reconciler: Reconciler,
         storage: Storage,
         recent: RecentWindow,
         log: DecisionLog,
@@ -45,7 +45,7 @@ class Monitor:
         # Without the decision log no audit is added here, and old ones only expire.
         self._shortest_pause = 1 if settings.decision_log else _LONGEST_PAUSE_SECONDS
         self._time_to_audit = timedelta(hours=settings.audit_due_hours)
-        self._sync = sync
+        self._reconciler = reconciler
         self._storage = storage
         self._recent = recent
         self._log = log
@@ -62,9 +62,9 @@ class Monitor:
         return self._storage.is_up and not self._log.is_stuck
 
     def traffic(self) -> Traffic:
-        recent, predictor = self._recent.read(), self._sync.predictor
-        adaptive, calibration = predictor.active.selection.adaptive, predictor.bundle.calibration
-        is_of_this_model = recent.time >= self._sync.model_since
+        recent, deployment = self._recent.read(), self._reconciler.deployment
+        adaptive, calibration = deployment.selection.adaptive, deployment.model.bundle.calibration
+        is_of_this_model = recent.time >= self._reconciler.model_since
         scores = unfamiliar_last(recent.u_score, recent.unfamiliar)[is_of_this_model]
         expected = unfamiliar_last(calibration.u_score, calibration.unfamiliar)
         return Traffic(
@@ -74,26 +74,26 @@ class Monitor:
             target_reachable=adaptive is None or adaptive.is_reachable,
             expected_error=_mean(recent.expected_error[recent.answered]),
             decisions_per_day=self._recent.decisions_per_day(),
-            under_earlier_policy=int((recent.time < self._sync.policy_since).sum()),
+            under_earlier_policy=int((recent.time < self._reconciler.policy_since).sum()),
             unfamiliar=_mean(recent.unfamiliar),
             drift=drift(scores, expected) if len(scores) >= _DRIFT_DECISIONS else None,
         )
 
     def audited(self, scope: Scope) -> AuditedError:
         """As last counted, so that `/metrics` never waits for the database."""
-        predictor = self._sync.predictor
+        deployment = self._reconciler.deployment
         return audited_error(
             [
                 count
                 for count in (self._last_day if scope == "day" else self._counts)
-                if count.model_version == predictor.model_version
-                and (scope == "model" or count.policy_version == predictor.active.version)
+                if count.model_version == deployment.model.version
+                and (scope == "model" or count.policy_version == deployment.version)
             ]
         )
 
     def audited_classes(self) -> dict[str, AuditedClass]:
         """Under the policy in force, as last counted."""
-        return self._classes.get(self._sync.predictor.active.version, {})
+        return self._classes.get(self._reconciler.deployment.version, {})
 
     async def quality(self) -> Quality:
         """With the audits counted afresh, if that is quick."""
@@ -147,7 +147,7 @@ class Monitor:
         self._counted_at, self._count_took = now, (datetime.now(UTC) - now).total_seconds()
 
     async def _count_classes(self, since: datetime) -> None:
-        active, audited = self._sync.predictor.active, self.audited("policy")
+        active, audited = self._reconciler.deployment, self.audited("policy")
         log = self._storage.audits
         chance = active.policy.audit_rate * audited.labelled / max(audited.sampled, 1)
         scope = (since, active.effective.model_version, active.version)

@@ -28,7 +28,7 @@ from demur.contract.review import (
 )
 from demur.engine.observers.decision_log import DecisionLog
 from demur.engine.observers.kept_inputs import KeptInputs
-from demur.engine.policy_sync import PolicySync
+from demur.engine.reconciler import Reconciler
 from demur.engine.settings import Settings
 from demur.engine.storage import Storage
 from demur.inputs.kind import KeptInput
@@ -46,7 +46,7 @@ class ReviewDesk:
     def __init__(
         self,
         settings: Settings,
-        sync: PolicySync,
+        reconciler: Reconciler,
         storage: Storage,
         log: DecisionLog,
         kept_inputs: KeptInputs,
@@ -54,7 +54,7 @@ class ReviewDesk:
     ) -> None:
         """`is_busy` tells whether callers are waiting for the model."""
         self._settings = settings
-        self._sync = sync
+        self._reconciler = reconciler
         self._storage = storage
         self._log = log
         self._kept_inputs = kept_inputs
@@ -84,7 +84,7 @@ class ReviewDesk:
                 raise InputError(
                     f"{place}label: not a class; add new_class if that is meant, or {hint}"
                 )
-        items, models_own = list(by_place.values()), self._sync.predictor.classes
+        items, models_own = list(by_place.values()), self._reconciler.deployment.model.classes
         await self._storage.call(partial(self._storage.labels.add, items, models_own))
 
     async def current_label(self, decision_id: str) -> str | None:
@@ -128,11 +128,12 @@ class ReviewDesk:
 
     async def explain(self, decision_id: str) -> Explanation:
         """Outside the batcher and the observers, so that it never counts as traffic."""
-        made_by, predictor = (await self.record(decision_id)).model_version, self._sync.predictor
-        if made_by != predictor.model_version:
+        made_by = (await self.record(decision_id)).model_version
+        model = self._reconciler.deployment.model
+        if made_by != model.version:
             raise OtherModelError(f"model {made_by} made this decision, and is no longer served")
-        source = predictor.schema.restore(await self.input(decision_id))
-        steps, parts = weigh_parts(predictor, source), []
+        source = model.schema.restore(await self.input(decision_id))
+        steps, parts = weigh_parts(model, source), []
         async with self._explaining:
             while part := await asyncio.to_thread(next, steps, None):
                 parts.append(part)
@@ -148,11 +149,11 @@ class ReviewDesk:
             for each in await self._search(partial(self._storage.cases.reviewed, *within))
             for case, weight in zip(each.cases, each.weights(), strict=True)
         ]
-        return ReviewedCases(input=self._sync.predictor.schema, cases=cases)
+        return ReviewedCases(input=self._reconciler.deployment.model.schema, cases=cases)
 
     async def _classes(self) -> list[str]:
         added = await self._storage.call(self._storage.labels.new_classes)
-        return list(dict.fromkeys([*self._sync.predictor.classes, *added]))
+        return list(dict.fromkeys([*self._reconciler.deployment.model.classes, *added]))
 
     async def _flush(self) -> None:
         await self._log.flush()

@@ -21,7 +21,7 @@ class SharedMemory:
         self._cells = shared.cast("d")
         self._own = self._cells[1 + worker * _ROW :]
         self._rows = np.frombuffer(shared, np.float64)[1:].reshape(-1, _ROW)
-        self.own_window = self._own[2:_ROW]
+        self.own_window = self._rows[worker, 2:].reshape(WINDOW, WINDOW_FIELDS)
         self.windows = self._rows[:, 2:]
         self.set_queue_length(0)
 
@@ -44,8 +44,8 @@ class SharedMemory:
         """Of all workers together."""
         return float(self._rows[:, 0].sum())
 
-    def count_decision(self) -> None:
-        self._own[1] += 1
+    def count_decision(self, count: int = 1) -> None:
+        self._own[1] += count
 
     def decision_count(self) -> float:
         """Of all workers together, since the service started."""

@@ -8,17 +8,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from demur.contract.review import Part
-from demur.runtime.predictor import Predictor
+from demur.runtime.model import Model
 
 
-def weigh_parts(predictor: Predictor, source: object) -> Iterator[Part]:
+def weigh_parts(model: Model, source: object) -> Iterator[Part]:
     """One part at a time, so that the caller can give way to traffic between them."""
-    (whole,) = predictor.score([predictor.schema.encode(source)])
-    best = whole.best_classes[0]
-    for occlusion in predictor.schema.occlusions(source):
-        without = [scores.probabilities[best] for scores in predictor.score(occlusion.variants)]
+    [whole] = model.score([model.schema.encode(source)]).probabilities
+    best = whole.argmax()
+    for occlusion in model.schema.occlusions(source):
+        without = model.score(occlusion.variants)
         # A rise counts as nothing. A doubtful case moves both ways with its deciding column.
-        falls = np.fmax(0, whole.probabilities[best] - np.array(without))  # And so does no answer.
+        falls = np.maximum(0, whole[best] - without.probabilities[:, best])
+        falls[~without.valid] = 0
         yield Part(
             part=occlusion.part,
             effect=float(falls.mean()),

@@ -1,31 +1,26 @@
 """The classifier and the U-Scorer, run one after the other on a batch."""
 
-import logging
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 import onnxruntime as ort
+from numpy.typing import NDArray
 
-from demur.base.arrays import Floats, Tensors
-from demur.base.errors import DeviceError
-from demur.bundle import Bundle
+from demur.base.arrays import Flags, Floats, Tensors
+from demur.base.errors import InputError
 from demur.inputs import Encoded, InputKind
 from demur.inputs.table.text import NGRAMS, TOKENS
-from demur.runtime.devices import Device, DeviceName, open_sessions
+from demur.runtime.devices import DeviceName, open_sessions
 from demur.selection.scores import Scores
-
-logger = logging.getLogger(__name__)
 
 # cuDNN plans anew for each shape, so a GPU sees only these.
 PADDED_SIZES = (1, 4, 16, 32, 64)
 
 MAX_BATCH_SIZE = PADDED_SIZES[-1]
-MAX_CANDIDATES = 5
 _SHORTEST_PADDED = 16
 
 SCORE_TENSORS = ("logits", "u_score", "mc_variance", "instance_weight", "novelty")
-
-_DEVICE_TOLERANCE = 1e-3
 
 
 class Graphs:
@@ -95,93 +90,55 @@ class Model:
         device: DeviceName,
         threads: int | None = None,
     ) -> None:
-        self._schema = schema
+        self.schema = schema
         self.device, sessions = open_sessions([classifier, u_scorer], device, threads)
         on_cpu = self.device.name == "cpu"
         self.graphs = Graphs(sessions) if on_cpu else BoundGraphs(sessions, "cuda", SCORE_TENSORS)
 
-    def score(self, inputs: Sequence[Encoded]) -> list[Scores]:
-        """Score any number of inputs, a batch at a time."""
-        scored: dict[int, Scores] = {}
-        for places in self._schema.batches(inputs, MAX_BATCH_SIZE):
-            scored.update(
-                zip(places, self._score_batch([inputs[at] for at in places]), strict=True)
-            )
-        return [scored[place] for place in range(len(inputs))]
-
-    def _score_batch(self, inputs: Sequence[Encoded]) -> list[Scores]:
-        tensors = self.graphs.run(self._schema.collate(inputs))
-        logits = tensors["logits"].astype(np.float64)
-        with np.errstate(invalid="ignore"):  # A non-finite logit becomes an abstention.
-            odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        probabilities = odds / odds.sum(axis=1, keepdims=True)
-        best = np.argsort(-probabilities, kind="stable")[:, :MAX_CANDIDATES]
-        classes, shares = best.tolist(), probabilities[np.arange(len(best))[:, None], best].tolist()
-        valid = np.isfinite(tensors["u_score"] + probabilities[:, 0]).tolist()
-        u_score, mc_variance, instance_weight, novelty = (
-            tensors[name].tolist() for name in SCORE_TENSORS[1:]
-        )
-        return [
-            Scores(
-                probabilities=probabilities[row],
-                best_classes=classes[row],
-                best_probabilities=shares[row],
-                u_score=u_score[row],
-                mc_variance=mc_variance[row],
-                instance_weight=instance_weight[row],
-                # The graph scales novelty so that 1 is the edge of the familiar.
-                unfamiliar=not novelty[row] <= 1 or encoded.out_of_range,
-                valid=valid[row],
-                warnings=encoded.warnings,
-                novelty=novelty[row],
-            )
-            for row, encoded in enumerate(inputs)
-        ]
-
-
-def load_model(
-    bundle: Bundle, device: DeviceName, threads: int | None, samples: Sequence[Encoded]
-) -> Model:
-    """Open the graphs. A GPU is used only if it scores the samples as the CPU does."""
-    parts = (bundle.classifier, bundle.u_scorer, bundle.manifest.input)
-    model = Model(*parts, device, threads)
-    if model.device.name == "cpu":
-        return model
-    reference = Model(*parts, "cpu", threads)
-    try:
-        check_agreement(model, reference, samples)
-    except DeviceError as error:
-        if device == "cuda":
-            raise DeviceError(f"cannot run on cuda: {error}") from error
-        reference.device = Device("cpu", str(error))
-        return reference
-    types = {column.type for column in bundle.manifest.input.columns}
-    if (types and "text" not in types) or bundle.manifest.settings.get("int8"):
-        logger.warning(
-            "A GPU probably slows this model, since a table takes many tiny steps, and trees and "
-            "8-bit layers run partly on the CPU; compare with --device cpu"
-        )
-    return model
-
-
-def check_agreement(model: Model, reference: Model, samples: Sequence[Encoded]) -> None:
-    """Thresholds come from the CPU's scores. This also runs each padded size once."""
-    expected = _comparable(reference.score(samples))
-    for size in model.graphs.warm_sizes:
-        picks = np.arange(size) % len(samples)
+    def try_encode(self, source: object) -> Encoded | InputError:
         try:
-            found = _comparable(model.score([samples[pick] for pick in picks.tolist()]))
-        except Exception as error:  # ONNX Runtime's errors share no base class.
-            raise DeviceError(f"a batch of {size} fails on it ({error})") from error
-        # A wrapped model may have no variance, or no answer for a sample, on either device.
-        both_absent = np.isnan(found) & np.isnan(expected[picks])
-        gap = np.where(both_absent, 0, np.abs(found - expected[picks])).max()
-        if not gap <= _DEVICE_TOLERANCE:
-            raise DeviceError(f"its scores differ from the CPU's by {gap:.2g}")
+            return self.schema.encode(source)
+        except InputError as error:
+            return error
+
+    def score(self, inputs: Sequence[Encoded]) -> Scores:
+        """Score one input or more, a batch at a time."""
+        batches = list(self.schema.batches(inputs, MAX_BATCH_SIZE))
+        scores = Scores.join([self._score_batch([inputs[at] for at in each]) for each in batches])
+        order = [at for each in batches for at in each]
+        return scores if order == sorted(order) else scores.select(np.argsort(order))
+
+    def _score_batch(self, inputs: Sequence[Encoded]) -> Scores:
+        out_of_range = np.array([encoded.out_of_range for encoded in inputs])
+        return self.score_tensors(self.schema.collate(inputs), out_of_range)
+
+    def score_tensors(self, batch: Tensors, out_of_range: Flags) -> Scores:
+        tensors = self.graphs.run(batch)
+        probabilities = softmax(tensors["logits"])
+        u_score, mc_variance, instance_weight = (
+            tensors[name].astype(np.float64) for name in SCORE_TENSORS[1:4]
+        )
+        is_valid = np.isfinite(u_score + probabilities[:, 0])
+        if not is_valid.all():
+            probabilities[~is_valid] = 0
+            for score in (u_score, mc_variance, instance_weight):
+                score[~is_valid] = np.inf
+        return Scores(
+            probabilities=probabilities,
+            predicted=probabilities.argmax(axis=1),
+            u_score=u_score,
+            confidence=probabilities.max(axis=1),
+            mc_variance=mc_variance,
+            instance_weight=instance_weight,
+            # The graph scales novelty so that 1 is the edge of the familiar.
+            unfamiliar=~(tensors["novelty"] <= 1) | out_of_range,
+        )
 
 
-def _comparable(scores: Sequence[Scores]) -> Floats:
-    """Each from 0 to 1. Novelty has no upper limit, and matters most near 1."""
-    return np.array(
-        [[s.u_score, s.mc_variance, 1 / (1 + s.novelty), *s.probabilities] for s in scores]
-    )
+def softmax(logits: NDArray[Any]) -> Floats:
+    """(n, classes). SciPy's takes as long as a small model does."""
+    logits = logits.astype(np.float64)
+    with np.errstate(invalid="ignore"):  # A non-finite logit becomes an abstention.
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    probabilities: Floats = odds / odds.sum(axis=1, keepdims=True)
+    return probabilities

@@ -69,7 +69,7 @@ def compare(this: Contender, other: Contender, classes: Sequence[str]) -> dict[s
 def _means(contender: Contender, members: dict[str, Flags]) -> dict[str, _Mean]:
     outcomes, rule = contender
     answered, every = rule.answers(outcomes), np.ones(len(outcomes), np.bool_)
-    missed, costs = answered & (rule.labels(outcomes) != outcomes.label), rule.costs(outcomes)
+    missed, costs = rule.errors(outcomes), rule.costs(outcomes)
     return {
         "accuracy": _Mean(~outcomes.wrong, every),
         "coverage": _Mean(answered, every),

@@ -44,7 +44,7 @@ def measure(rule: Rule, outcomes: Outcomes, delta: float = DEFAULT_DELTA) -> Ope
     count = int(answered.sum())
     if not count:
         return OperatingPoint(rule.threshold, coverage=0.0, error=None, error_bound=None)
-    wrong = int(np.sum(answered & (rule.labels(outcomes) != outcomes.label)))
+    wrong = int(rule.errors(outcomes).sum())
     bound = upper_bound(wrong, count, delta)
     return OperatingPoint(rule.threshold, count / len(outcomes), wrong / count, bound)
 
@@ -53,9 +53,9 @@ def measure_classes(
     rule: Rule, outcomes: Outcomes, classes: Sequence[str], delta: float | None = DEFAULT_DELTA
 ) -> dict[str, ClassEffect]:
     """Say what becomes of each true class under a rule. With no `delta`, give no bounds."""
-    answered, is_right = rule.answers(outcomes), rule.labels(outcomes) == outcomes.label
+    answered, errors = rule.answers(outcomes), rule.errors(outcomes)
     is_known = outcomes.label >= 0
-    fates = (answered & is_right, answered & ~is_right, ~answered)
+    fates = (answered & ~errors, errors, ~answered)
     counts = [
         np.bincount(outcomes.label[fate & is_known], minlength=len(classes)) for fate in fates
     ]

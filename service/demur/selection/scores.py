@@ -1,88 +1,83 @@
-"""What the model says about inputs, as plain values and as arrays beside the true labels."""
+"""What the model says about a batch of inputs, and the same beside their true labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from dataclasses import dataclass, fields, replace
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from demur.base.arrays import Flags, Floats, Indices
-from demur.inputs.kind import InputWarning
-
-
-class Scores(NamedTuple):
-    """The model's output for one input, before any policy is applied."""
-
-    probabilities: Floats
-    best_classes: list[int]  # The candidates, best first.
-    best_probabilities: list[float]
-    u_score: float
-    mc_variance: float
-    instance_weight: float
-    unfamiliar: bool
-    valid: bool  # Whether the U-Score and every probability are finite.
-    warnings: tuple[InputWarning, ...] = ()
-    novelty: float = 0.0  # Unfamiliar above 1.
-
-    @property
-    def predicted(self) -> int:
-        return self.best_classes[0]
-
-    @property
-    def confidence(self) -> float:
-        return self.best_probabilities[0]
 
 
 @dataclass(frozen=True)
-class Outcomes:
-    """Scores and true labels of n inputs. Every array but the last has shape (n,).
+class Scores:
+    """The model's output for n inputs, before any policy. Every array but the first is (n,).
 
-    An input with an invalid score has U-Score infinity, so it ranks last and is never answered.
-    A label that the model does not know is -1. A score that the model lacks is NaN.
+    An input with an invalid score has U-Score infinity, so it ranks last and is never answered,
+    and probabilities of 0. A score that the model lacks is NaN.
     """
 
-    label: Indices
+    probabilities: Floats  # (n, classes)
     predicted: Indices
     u_score: Floats
     confidence: Floats
     mc_variance: Floats
     instance_weight: Floats
     unfamiliar: Flags
-    # (n, classes), and 0 where a score is invalid. Bundles before format 3 do not keep them.
-    probabilities: NDArray[np.float32] | None = None
-
-    @classmethod
-    def collect(cls, scores: Sequence[Scores], labels: Sequence[int]) -> Self:
-        return cls(
-            label=np.array(labels, np.int64),
-            predicted=np.array([s.predicted for s in scores], np.int64),
-            u_score=np.array([s.u_score if s.valid else np.inf for s in scores]),
-            confidence=np.array([s.confidence if s.valid else 0.0 for s in scores]),
-            mc_variance=np.array([s.mc_variance if s.valid else np.inf for s in scores]),
-            instance_weight=np.array([s.instance_weight if s.valid else np.inf for s in scores]),
-            unfamiliar=np.array([s.unfamiliar for s in scores], np.bool_),
-            probabilities=np.nan_to_num(np.array([s.probabilities for s in scores], np.float32)),
-        )
 
     def __len__(self) -> int:
-        return len(self.label)
+        return len(self.predicted)
 
-    def select(self, which: Indices | Flags) -> Self:
-        """Return the outcomes of some of the inputs."""
-        arrays = {name: array for name, array in vars(self).items() if array is not None}
-        return type(self)(**{name: array[which] for name, array in arrays.items()})
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """Return the scores of at least one batch as those of a single batch."""
+        if len(parts) == 1:
+            return parts[0]
+        names = parts[0].arrays()
+        return cls(**{name: np.concatenate([vars(p)[name] for p in parts]) for name in names})
 
-    def probability_of(self, index: int, class_count: int) -> NDArray[np.float32]:
-        """One class's probabilities. Where none are kept, the other classes share the doubt."""
-        if self.probabilities is not None:
-            return self.probabilities[:, index]
-        shared = (1 - self.confidence) / (class_count - 1)
-        return np.where(self.predicted == index, self.confidence, shared).astype(np.float32)
+    def arrays(self) -> dict[str, Floats | Indices | Flags]:
+        return {name: array for name, array in vars(self).items() if array is not None}
+
+    def select(self, which: Indices | Flags | slice) -> Self:
+        """Return the scores of some of the inputs."""
+        return type(self)(**{name: array[which] for name, array in self.arrays().items()})
+
+    def labelled(self, label: ArrayLike, group: Indices | None = None) -> "Outcomes":
+        arrays = {field.name: getattr(self, field.name) for field in fields(Scores)}
+        # As precise as a bundle stores them, so that ties fall alike before and after.
+        arrays["probabilities"] = self.probabilities.astype(np.float32)
+        return Outcomes(**arrays, label=np.asarray(label, np.int64), group=group)
+
+    @property
+    def valid(self) -> Flags:
+        return self.u_score < np.inf
+
+    def by_best_alone(self) -> Self:
+        """Return these scores as if only the best candidate's probability were known."""
+        shared = shared_doubt(self.predicted, self.confidence, self.probabilities.shape[1])
+        return replace(self, probabilities=shared)
+
+
+@dataclass(frozen=True)
+class Outcomes(Scores):
+    """Scores and true labels. A label that the model does not know is -1."""
+
+    label: Indices
+    # Cases with one number, such as a patient's, are not independent. None if all are.
+    group: Indices | None = None
 
     @property
     def wrong(self) -> Flags:
         return np.not_equal(self.predicted, self.label)
+
+    @property
+    def knows_best_alone(self) -> bool:
+        """Whether the probabilities fail to tell the classes behind the best candidate apart."""
+        if self.probabilities.shape[1] == 2:
+            return False
+        return np.array_equal(self.probabilities, self.by_best_alone().probabilities)
 
     @property
     def rankings(self) -> dict[str, Floats | None]:
@@ -93,6 +88,13 @@ class Outcomes:
             "mc_dropout": _unless_absent(self.mc_variance),
             "instance_weight": _unless_absent(self.instance_weight),
         }
+
+
+def shared_doubt(predicted: Indices, confidence: Floats, class_count: int) -> Floats:
+    """(n, classes): the probabilities if the other classes share the doubt evenly."""
+    is_best = np.arange(class_count) == predicted[:, None]
+    shared = (1 - confidence) / (class_count - 1)
+    return np.where(is_best, confidence[:, None], shared[:, None]).astype(np.float32)
 
 
 def _unless_absent(score: Floats) -> Floats | None:

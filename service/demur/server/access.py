@@ -24,8 +24,8 @@ async def engine_for(
     engine: Engine = request.app.engine
     if check:
         check(request.scope, engine.settings)
-    if engine.sync.is_behind:
-        await engine.sync.refresh()
+    if engine.reconciler.is_behind:
+        await engine.reconciler.refresh()
     return engine
 
 

@@ -58,7 +58,7 @@ class App(FastAPI):
         schema = super().openapi()
         schema["components"]["securitySchemes"] = SECURITY_SCHEMES
         kind, forms = (
-            self.engine.predictor.schema,
+            self.engine.deployment.model.schema,
             schema["paths"]["/predict"]["post"]["requestBody"],
         )
         forms["content"]["application/json"]["example"] = {kind.json_field: kind.example()}

@@ -39,7 +39,7 @@ def json_limits(engine: Engine) -> JsonLimits:
     """The limits for the model that is now served."""
     settings = engine.settings
     instances = min(settings.max_instances, settings.max_queue)
-    values = instances * engine.predictor.schema.value_count + _SPARE_JSON_VALUES
+    values = instances * engine.deployment.model.schema.value_count + _SPARE_JSON_VALUES
     return JsonLimits(settings.max_json_depth, instances, values)
 
 

@@ -2,18 +2,14 @@ import errno
 import json
 import os
 import shutil
-from dataclasses import dataclass
-from typing import get_args
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from demur import BundleError, Policy, Predictor
-from demur.bundle import default_bundle_path, read_bundle, reader, write_bundle
-from demur.bundle.format import COLUMN_FIELDS, INPUT_FIELDS
-from demur.inputs import KINDS, TableSchema
-from demur.inputs.table.columns import Column
-from demur.selection.scores import Outcomes
+from demur.bundle import Quantised, default_bundle_path, read_bundle, write_bundle
+from demur.inputs import TableSchema
 from running import LOANS_BUNDLE, STORED
 
 
@@ -40,12 +36,13 @@ def test_bundles_of_each_format_decide_as_they_did_when_stored(version, name):
 
 
 @pytest.mark.parametrize(("version", "name"), FORMATS)
-def test_a_bundle_is_written_in_the_oldest_format_that_holds_it(version, name, tmp_path):
+def test_an_older_bundle_is_written_again_whole(version, name, tmp_path):
     source = STORED.with_name(f"bundle-format-{version}") / name
     write_bundle(read_bundle(source), tmp_path / "new", lambda _: "")
-    text = (tmp_path / "new" / "manifest.json").read_text()
-    assert json.loads(text)["format_version"] == version
-    assert any(field in text for field in ("framing", "dtype", "exact")) == (version == 2)
+    assert json.loads((tmp_path / "new" / "manifest.json").read_text())["format_version"] == 4
+    old, new = (read_bundle(each).calibration for each in (source, tmp_path / "new"))
+    np.testing.assert_equal(new.arrays(), old.arrays())
+    assert new.knows_best_alone == (version < 3 and new.probabilities.shape[1] > 2)
     assert read_bundle(tmp_path / "new").manifest == read_bundle(source).manifest
 
 
@@ -100,21 +97,13 @@ def test_the_default_bundle_is_small_and_accurate():
     assert read_bundle(folder).calibration.wrong.mean() < 0.09
 
 
-def test_a_new_field_of_a_class_changes_nothing_that_is_stored(tmp_path, monkeypatch):
-    @dataclass(frozen=True)
-    class Wider(Outcomes):
-        margin: object = None
-
-    monkeypatch.setattr(reader, "Outcomes", Wider)
-    write_bundle(read_bundle(LOANS_BUNDLE), tmp_path / "copy", str)
-    with np.load(tmp_path / "copy/calibration.npz") as copy:
-        assert copy.files == np.load(LOANS_BUNDLE / "calibration.npz").files
-
-
-def test_every_field_of_a_schema_belongs_to_a_format():
-    assert {name for kind in KINDS for name in kind.model_fields} == set(INPUT_FIELDS)
-    column_types = get_args(get_args(Column)[0])
-    assert {name for each in column_types for name in each.model_fields} == set(COLUMN_FIELDS)
+def test_a_cpu_runs_the_quantised_graph_with_its_own_calibration(tmp_path):
+    bundle = read_bundle(LOANS_BUNDLE)
+    quantised = Quantised(bundle.classifier + b"2\x01!", bundle.calibration.select(slice(50)))
+    write_bundle(replace(bundle, quantised=quantised), tmp_path / "both", str)
+    assert len(read_bundle(tmp_path / "both").calibration) == len(bundle.calibration)
+    served = Predictor(tmp_path / "both", device="cpu").bundle
+    assert (served.classifier, len(served.calibration)) == (quantised.classifier, 50)
 
 
 def test_a_schemas_own_files_are_stored_verified_and_handed_back(tmp_path, monkeypatch):

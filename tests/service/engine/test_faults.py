@@ -32,7 +32,7 @@ def gated(request, monkeypatch):
     limits = getattr(request, "param", {"max_queue": 12})
     engine = Engine(Settings(bundle=LOANS_BUNDLE, **limits))
     engine.batcher.throughput.seconds_per_item = 0.01
-    model = engine.predictor.score = GatedModel(engine.predictor.score)
+    model = engine.deployment.model.score = GatedModel(engine.deployment.model.score)
     with server_thread(engine) as client, ThreadPoolExecutor(70) as threads:
 
         def enqueue(age):
@@ -90,6 +90,20 @@ def test_the_work_of_a_client_that_left_is_dropped(gated, headers):
     assert model.ages == [20, 21]
     assert metric(client, "demur_predictions_total") == 2
     assert metric(client, "demur_request_duration_seconds_count", status="499") == 1
+
+
+@pytest.mark.parametrize("gated", [{}], indirect=True)
+def test_a_long_request_shares_the_model_with_a_short_one(gated):
+    client, model, enqueue = gated
+    many = {"instances": [{"features": APPLICANT | {"age": 20}}] * 1000}
+    with ThreadPoolExecutor(1) as thread:
+        long = thread.submit(client.post, "/predict", json=many)
+        wait_until(lambda: model.ages)
+        short = enqueue(21)
+        model.gate.set()
+        assert short.result().status_code == 200
+        assert len(long.result().json()["results"]) == 1000
+    assert model.ages.index(21) <= 10
 
 
 def test_only_the_input_that_breaks_inference_fails(gated):

@@ -9,7 +9,8 @@ from demur import DeviceError, Predictor
 from demur.base.machine import usable_cpus
 from demur.runtime import devices
 from demur.runtime.devices import open_sessions
-from demur.runtime.model import PADDED_SIZES, SCORE_TENSORS, BoundGraphs, Model, check_agreement
+from demur.runtime.loader import check_agreement
+from demur.runtime.model import PADDED_SIZES, SCORE_TENSORS, BoundGraphs, Model
 from running import DEMUR, LOANS_BUNDLE, SAMPLES, demur, environment
 from synthetic import loans
 
@@ -66,9 +67,9 @@ def bound():
 def test_padding_and_binding_change_no_score(bound, count):
     model, predictor = bound
     inputs = [predictor.try_encode(row) for row in loans(count)]
-    for ours, expected in zip(model.score(inputs), predictor.score(inputs), strict=True):
-        assert ours.probabilities == pytest.approx(expected.probabilities, abs=1e-5)
-        assert ours[3:6] == pytest.approx(expected[3:6], abs=1e-5)
+    ours, expected = model.score(inputs).arrays(), predictor.score(inputs).arrays()
+    for name, array in expected.items():
+        assert ours[name] == pytest.approx(array, abs=1e-5)
 
 
 @pytest.mark.parametrize("output", ["u_score", "novelty"])
@@ -82,12 +83,12 @@ def test_the_start_up_check_runs_every_size_and_notices_a_drift(bound, output):
         return tensors | {output: tensors[output] + drift}
 
     model.graphs.run, drift = drifting, 0
-    check_agreement(model, predictor.model, predictor.samples)
+    check_agreement(model, predictor.model, predictor.model.samples)
     assert tuple(sizes) == PADDED_SIZES
-    assert any(np.isnan(sample.tensor).any() for sample in predictor.samples)
+    assert any(np.isnan(sample.tensor).any() for sample in predictor.model.samples)
     drift = 0.05
     with pytest.raises(DeviceError, match="differ from the CPU's"):
-        check_agreement(model, predictor.model, predictor.samples)
+        check_agreement(model, predictor.model, predictor.model.samples)
 
 
 @pytest.mark.parametrize(

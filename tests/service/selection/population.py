@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import softmax
 
-from demur.selection.scores import Outcomes, Scores
+from demur.selection.scores import Outcomes
 
 CLASSES = ("fine", "fraud", "theft")
 
@@ -30,11 +30,3 @@ def true_rates(rule, outcomes, truth):
     answered = rule.answers(outcomes)
     missed = truth * (rule.labels(outcomes)[:, None] != np.arange(3)) * answered[:, None]
     return missed.sum() / max(answered.sum(), 1), missed.sum(axis=0) / truth.sum(axis=0)
-
-
-def one_by_one(outcomes):
-    for row, probabilities in enumerate(outcomes.probabilities.astype(np.float64)):
-        best = [int(outcomes.predicted[row])], [outcomes.confidence[row]]
-        yield Scores(
-            probabilities, *best, outcomes.u_score[row], 0, 0, outcomes.unfamiliar[row], True
-        )

@@ -3,7 +3,6 @@ import pytest
 
 from demur.selection.adaptive import AdaptiveThreshold
 from demur.selection.rule import Rule
-from demur.selection.scores import Scores
 from synthetic import outcomes
 
 RANDOM = np.random.default_rng(0)
@@ -17,8 +16,8 @@ STREAMS = {
 
 
 def answers(tracker, u_scores, unfamiliar=False):
-    each = (Scores(None, [0], [1.0], u, 0.0, 0.0, unfamiliar, True) for u in u_scores)
-    return [tracker.advance(scores).reason_to_abstain(scores) is None for scores in each]
+    scores = outcomes(u_scores, wrong=False, unfamiliar=np.full(len(u_scores), unfamiliar))
+    return (scores.u_score <= tracker.advance(scores)) & ~scores.unfamiliar
 
 
 @pytest.mark.parametrize("target", [0.3, 0.8, 0.95])

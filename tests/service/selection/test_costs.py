@@ -6,7 +6,7 @@ import pytest
 from demur import Policy, PolicyError
 from demur.selection.targets import Task, resolve
 
-from .population import CLASSES, draw, one_by_one
+from .population import CLASSES, draw
 
 CASES, _ = draw(np.random.default_rng(0), 800)
 
@@ -24,14 +24,12 @@ def test_the_cheapest_action_is_taken(review, miss):
     table = np.column_stack([table, [review] * 3])
     cheapest = np.where(CASES.unfamiliar, 3, (CASES.probabilities @ table).argmin(axis=1))
     assert np.where(rule.answers(CASES), rule.labels(CASES), 3).tolist() == cheapest.tolist()
-    singly = [3 if rule.reason_to_abstain(each) else rule.label(each) for each in one_by_one(CASES)]
-    assert singly == cheapest.tolist()
     assert rule.costs(CASES).mean() == pytest.approx(table[CASES.label, cheapest].mean())
 
 
 def test_always_review_goes_by_the_label_that_would_be_answered():
     rule = rule_for({"review": 50, "error": 2, "miss": {"fraud": 20}}, always_review=["fraud"])
-    reasons = np.array([rule.reason_to_abstain(each) for each in one_by_one(CASES)])
+    reasons = rule.reasons(CASES)
     assert np.array_equal(reasons == "always_review", rule.labels(CASES) == 1)
     assert np.any((reasons == "always_review") & (CASES.predicted != 1))
 
@@ -43,7 +41,7 @@ def test_a_label_that_the_model_lacks_costs_an_error():
 
 
 def test_cases_without_probabilities_serve_equal_costs_alone():
-    older, equal = replace(CASES, probabilities=None), {"review": 0.3, "error": 2}
+    older, equal = CASES.by_best_alone(), {"review": 0.3, "error": 2}
     assert rule_for(equal, older).costs(older).mean() == rule_for(equal).costs(CASES).mean()
     with pytest.raises(PolicyError, match="demur calibrate"):
         rule_for(equal | {"miss": {"fraud": 20}}, older)

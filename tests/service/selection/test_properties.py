@@ -10,7 +10,6 @@ from demur.base.errors import UncertifiableError
 from demur.selection.curve import measure
 from demur.selection.effect import effect_of
 from demur.selection.rule import Rule
-from demur.selection.scores import Scores
 from demur.selection.targets import Task, resolve
 from synthetic import outcomes
 
@@ -59,13 +58,9 @@ def test_a_certificate_bounds_the_error_within_its_target(cases, target, reviewe
 
 
 @given(CASES, st.floats(-1, 1), st.frozensets(st.integers(0, 1)))
-def test_the_rule_is_the_same_for_one_input_as_for_many(cases, threshold, reviewed):
+def test_the_rule_answers_where_it_has_no_reason(cases, threshold, reviewed):
     rule = Rule(threshold, reviewed)
-    singly = [
-        rule.reason_to_abstain(Scores(None, [best], [1], u, 0, 0, strange, np.isfinite(u))) is None
-        for u, best, strange in zip(cases.u_score, cases.predicted, cases.unfamiliar, strict=True)
-    ]
-    assert singly == rule.answers(cases).tolist()
+    assert [each is None for each in rule.reasons(cases)] == rule.answers(cases).tolist()
 
 
 RATES = st.floats(0, 1, exclude_min=True, exclude_max=True)

@@ -14,7 +14,7 @@ from demur.selection.curve import measure, measure_classes
 from demur.selection.targets import Task, max_miss, resolve
 from synthetic import outcomes
 
-from .population import CLASSES, draw, one_by_one, true_rates
+from .population import CLASSES, draw, true_rates
 
 LEVEL, TRIALS = 0.8, 150
 PROMISES = {
@@ -129,12 +129,12 @@ def test_bounds_that_cannot_hold_together_are_named():
 
 
 @pytest.mark.parametrize("keeps_probabilities", [True, False])
-def test_one_input_is_judged_as_many_are_and_keeps_its_label(keeps_probabilities):
+def test_traffic_is_judged_as_calibration_was_and_keeps_its_labels(keeps_probabilities):
     cases, _ = draw(np.random.default_rng(6), 1500)
-    stored = cases if keeps_probabilities else replace(cases, probabilities=None)
+    stored = cases if keeps_probabilities else cases.by_best_alone()
     rule = rule_for(stored, **PROMISES["all"], always_review=["theft"])
-    reasons = [rule.reason_to_abstain(each) for each in one_by_one(cases)]
+    reasons = rule.reasons(cases)
     assert [each is None for each in reasons] == rule.answers(cases).tolist()
     assert rule.answers(cases).tolist() == rule.answers(stored).tolist()
     assert {None, "possible_miss", "unfamiliar", "always_review"} <= set(reasons)
-    assert [rule.label(each) for each in one_by_one(cases)] == cases.predicted.tolist()
+    assert rule.labels(cases).tolist() == cases.predicted.tolist()

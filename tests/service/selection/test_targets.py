@@ -10,7 +10,6 @@ from demur.contract.targets import TARGET_FIELDS
 from demur.selection.bounds import answers_needed, lower_bound, upper_bound
 from demur.selection.curve import candidates, measure
 from demur.selection.rule import Rule
-from demur.selection.scores import Outcomes, Scores
 from demur.selection.targets import TARGETS, Task, resolve
 from synthetic import outcomes
 
@@ -68,24 +67,17 @@ def test_coverage_counts_every_reason():
     assert (rule.threshold, point.coverage) == (1, 0.4)
 
 
-def test_reasons_come_in_order_and_both_forms_of_the_rule_agree():
-    def scores(predicted, u_score, unfamiliar):
-        valid = not np.isnan(u_score)
-        return Scores(
-            np.array([0.5, 0.5]), [predicted], [0.5], u_score, 0.0, 0.5, unfamiliar, valid
-        )
-
-    cases = {
-        "invalid_score": scores(1, np.nan, True),
-        "always_review": scores(1, 0.9, True),
-        "unfamiliar": scores(0, 0.9, True),
-        "uncertain": scores(0, 0.9, False),
-        None: scores(0, 0.5, False),
-    }
+def test_reasons_come_in_order():
+    cases = outcomes(
+        [np.inf, 0.9, 0.9, 0.9, 0.5],
+        wrong=False,
+        predicted=[1, 1, 0, 0, 0],
+        unfamiliar=[True, True, True, False, False],
+    )
     rule = Rule(0.5, frozenset({1}))
-    assert [rule.reason_to_abstain(each) for each in cases.values()] == list(cases)
-    collected = Outcomes.collect(list(cases.values()), [0] * 5)
-    assert rule.answers(collected).tolist() == [False, False, False, False, True]
+    reasons = ["invalid_score", "always_review", "unfamiliar", "uncertain", None]
+    assert rule.reasons(cases).tolist() == reasons
+    assert rule.answers(cases).tolist() == [False, False, False, False, True]
 
 
 def test_every_target_of_a_policy_can_be_resolved():

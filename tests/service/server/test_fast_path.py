@@ -84,7 +84,7 @@ def test_pipelined_and_split_requests_are_answered_in_order(client):
 
 
 def test_a_fault_is_a_500_that_frees_its_place(client):
-    client.engine.predictor.decide = None
+    client.engine.deployment.model.try_encode = None
     head, body = ask(client, json.dumps(ROW).encode(), KEY + JSON)
     assert (b" 500 " in head, json.loads(body)["error"]["code"]) == (True, "internal_error")
     assert (len(client.fast_bodies), client.engine.admission.inputs) == (1, 0)

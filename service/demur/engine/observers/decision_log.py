@@ -1,17 +1,20 @@
 """Log every decision."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
 
 from prometheus_client import Counter
 
-from demur.engine.observers.observer import Observation
+from demur.engine.jobs import in_background
+from demur.engine.observers.observer import Observation, Observer
 from demur.engine.observers.write_behind import WriteBehind
 from demur.engine.settings import Settings
 from demur.engine.storage import Storage
 from demur.store.decisions import DecisionRow
 
 
-class DecisionLog(WriteBehind[DecisionRow]):
+class DecisionLog(WriteBehind[DecisionRow], Observer):
     plural = "decisions"
 
     def __init__(self, settings: Settings, storage: Storage, dropped: Counter) -> None:
@@ -20,12 +23,19 @@ class DecisionLog(WriteBehind[DecisionRow]):
         self._storage = storage
 
     def observe(self, observation: Observation) -> None:
-        if len(self._unwritten) < self._settings.max_unwritten_decisions:
-            digest, audit_rate = observation.encoded.digest, observation.active.policy.audit_rate
-            row = self._storage.decisions.row(observation.decision, digest, audit_rate)
-            self._unwritten.append(row)
-        else:
-            self._dropped.inc()
+        audit_rate = observation.decided.audit_rate
+        for decision, encoded in zip(observation.decisions, observation.encoded, strict=True):
+            if len(self._unwritten) < self._settings.max_unwritten_decisions:
+                row = self._storage.decisions.row(decision, encoded.digest, audit_rate)
+                self._unwritten.append(row)
+            else:
+                self._dropped.inc()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with in_background(self.keep_writing):
+            yield
+        await self.close()
 
     async def _write(self, rows: list[DecisionRow]) -> None:
         await self._storage.call(partial(self._storage.decisions.write, rows))

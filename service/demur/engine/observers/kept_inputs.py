@@ -1,18 +1,20 @@
 """Keep the inputs of referrals and audits, and of no other decision, within a size limit."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
 from prometheus_client import Counter
 
-from demur.engine.observers.observer import Observation
+from demur.engine.jobs import in_background
+from demur.engine.observers.observer import Observation, Observer
 from demur.engine.observers.write_behind import WriteBehind
 from demur.engine.settings import Settings
 from demur.engine.storage import Storage
-from demur.inputs.kind import KeptInput
+from demur.inputs.kind import InputKind, KeptInput
 
 _MAX_WAITING_BYTES = 128 * 2**20
 _BATCH_BYTES = 2**20
@@ -27,7 +29,7 @@ class _Waiting(NamedTuple):
     kept: Callable[[], KeptInput]
 
 
-class KeptInputs(WriteBehind[_Waiting]):
+class KeptInputs(WriteBehind[_Waiting], Observer):
     plural = "inputs"
 
     def __init__(self, settings: Settings, storage: Storage, dropped: Counter) -> None:
@@ -38,15 +40,22 @@ class KeptInputs(WriteBehind[_Waiting]):
         self._uncounted_bytes = self._limit  # The limit may be lower than at the last start.
 
     def observe(self, observation: Observation) -> None:
-        decision = observation.decision
-        if not (decision.abstained or decision.audit):
-            return
-        if self._waiting_bytes > _MAX_WAITING_BYTES:
-            self._dropped.inc()
-            return
-        waiting = _to_wait(observation)
-        self._unwritten.append(waiting)
-        self._waiting_bytes += waiting.size
+        schema = observation.decided.deployment.model.schema
+        for decision, source in zip(observation.decisions, observation.sources, strict=True):
+            if not (decision.abstained or decision.audit):
+                continue
+            if self._waiting_bytes > _MAX_WAITING_BYTES:
+                self._dropped.inc()
+                continue
+            waiting = _to_wait(decision.decision_id, schema, source)
+            self._unwritten.append(waiting)
+            self._waiting_bytes += waiting.size
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with in_background(self.keep_writing):
+            yield
+        await self.close()
 
     def _next_batch(self) -> list[_Waiting]:
         rows = super()._next_batch()
@@ -73,8 +82,7 @@ class KeptInputs(WriteBehind[_Waiting]):
             self._dropped.inc(len(sizes))
 
 
-def _to_wait(observation: Observation) -> _Waiting:
-    id, schema, source = observation.decision.decision_id, observation.schema, observation.source
+def _to_wait(id: str, schema: InputKind, source: object) -> _Waiting:
     if isinstance(source, bytes):  # A file, which is too slow to decode on the event loop.
         return _Waiting(id, len(source) + _OVERHEAD_BYTES, partial(schema.keep, source))
     kept = schema.keep(source)

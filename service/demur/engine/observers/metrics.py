@@ -18,7 +18,7 @@ from prometheus_client import (
 )
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from demur.engine.observers.observer import Observation
+from demur.engine.observers.observer import Observation, Observer
 
 _U_SCORE_BUCKETS = (0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1)
 _VARIANCE_BUCKETS = (1e-6, 1e-5, 1e-4, 3e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1)
@@ -26,7 +26,7 @@ _BATCH_BUCKETS = (1, 2, 4, 8, 16, 32, 64)
 _SECONDS_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 
-class Metrics:
+class Metrics(Observer):
     def __init__(self, shared: Path | None = None) -> None:
         """With workers, `shared` is the folder that PROMETHEUS_MULTIPROC_DIR names."""
         disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -87,15 +87,16 @@ class Metrics:
         durations, self._durations = self._durations, defaultdict(list)
         for labels, seconds in durations.items():
             _observe_all(self._duration(*labels), _SECONDS_BUCKETS, seconds)
-        if not observations:
-            return
-        decisions = [each.decision for each in observations]
-        errors = [each.expected_error for each in observations if not each.decision.abstained]
+        for observation in observations:
+            self._count_decisions(observation)
+
+    def _count_decisions(self, observation: Observation) -> None:
+        decided, decisions = observation.decided, observation.decisions
         referred = [(each.reason, each.candidates[0].label) for each in decisions if each.abstained]
         for counter, amount in (
-            (self._fixed_answers, sum(each.fixed_threshold_answers for each in observations)),
-            (self._answered, len(errors)),
-            (self._expected_errors, sum(errors)),
+            (self._fixed_answers, int(decided.fixed_threshold_answers.sum())),
+            (self._answered, len(decisions) - len(referred)),
+            (self._expected_errors, float(decided.expected_error.sum())),
             (self._abstained, len(referred)),
             *((self._abstentions(*labels), referred.count(labels)) for labels in set(referred)),
         ):

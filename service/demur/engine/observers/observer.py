@@ -1,44 +1,35 @@
 """What an observer is, and what it is told."""
 
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Protocol
 
 from demur.contract.decision import Decision
-from demur.inputs import Encoded, InputKind
-from demur.runtime.predictor import ActivePolicy
-from demur.selection.scores import Scores
+from demur.inputs import Encoded
+from demur.runtime.deployment import Decided
 
 
 @dataclass(slots=True)
 class Observation:
-    """A finished decision, and all that went into it."""
+    """The decisions of one batch, which may span requests, and all that went into them."""
 
-    decision: Decision
-    source: object  # The input, as it was sent.
-    schema: InputKind
-    encoded: Encoded
-    scores: Scores
-    active: ActivePolicy
-
-    @property
-    def expected_error(self) -> float:
-        """The chance that the answer is wrong, or 0 for an abstention."""
-        decision = self.decision
-        if decision.abstained:
-            return 0.0
-        if decision.prediction == decision.candidates[0].label:
-            return self.scores.u_score
-        return 1 - float(self.scores.probabilities[self.active.selection.rule.label(self.scores)])
-
-    @property
-    def fixed_threshold_answers(self) -> bool:
-        """Whether the input would have been answered, had the policy not been adaptive."""
-        selection = self.active.selection
-        if selection.adaptive:
-            return not selection.rule.reason_to_abstain(self.scores)
-        return not self.decision.abstained
+    decided: Decided  # As arrays, with their scores and their deployment.
+    decisions: list[Decision]  # As the callers will get them.
+    sources: Sequence[object]  # The inputs, as they were sent.
+    encoded: Sequence[Encoded]
 
 
-class Observer(Protocol):
-    def observe(self, observation: Observation) -> None:
-        """Called on the event loop before the reply is sent, so it must never wait."""
+class Observer(ABC):
+    @abstractmethod
+    def observe(self, observation: Observation) -> asyncio.Future[None] | None:
+        """Called on the event loop before the replies are sent, so it must never wait.
+
+        A reply that holds a referral or an audit waits for the future, if one is returned. Until
+        that is done, the observer may replace entries of `decisions`.
+        """
+
+    def running(self) -> AbstractAsyncContextManager[None]:
+        """Entered before the first observation, and left after the last."""
+        return nullcontext()

@@ -1,15 +1,13 @@
 """The last decisions of all workers, from which live coverage and drift are judged."""
 
-import math
 import time
 from collections import deque
 from dataclasses import dataclass
-from itertools import cycle
 
 import numpy as np
 
 from demur.base.arrays import Flags, Floats
-from demur.engine.observers.observer import Observation
+from demur.engine.observers.observer import Observation, Observer
 from demur.engine.shared_memory import WINDOW, WINDOW_FIELDS, SharedMemory
 
 _MINUTE = 60
@@ -28,24 +26,31 @@ class Recent:
     fixed_threshold_answers: Flags
 
 
-class RecentWindow:
+class RecentWindow(Observer):
     """A ring of decisions in shared memory, each with the fields of `Recent`."""
 
     def __init__(self, memory: SharedMemory) -> None:
         self._memory = memory
-        self._places = cycle(range(0, WINDOW * WINDOW_FIELDS, WINDOW_FIELDS))
+        self._next = 0
         # The time and the count of decisions, at most once a minute, for the last day.
         self._counts = deque([(time.monotonic(), memory.decision_count())])
 
     def observe(self, observation: Observation) -> None:
-        ring, place, scores = self._memory.own_window, next(self._places), observation.scores
-        self._memory.count_decision()
-        ring[place] = time.monotonic()
-        ring[place + 1] = scores.u_score if scores.valid else math.inf
-        ring[place + 2] = observation.expected_error
-        ring[place + 3] = scores.unfamiliar
-        ring[place + 4] = not observation.decision.abstained
-        ring[place + 5] = observation.fixed_threshold_answers
+        decided, count = observation.decided, len(observation.decisions)
+        entries = np.array(
+            [
+                np.full(count, time.monotonic()),
+                decided.scores.u_score,
+                decided.expected_error,
+                decided.scores.unfamiliar,
+                decided.answered,
+                decided.fixed_threshold_answers,
+            ]
+        )
+        places = np.arange(self._next, self._next + count) % WINDOW
+        self._memory.own_window[places] = entries.T
+        self._next = (self._next + count) % WINDOW
+        self._memory.count_decision(count)
 
     def decisions_per_day(self) -> float | None:
         """The rate over the last day, or since the start. Less than a minute counts as one."""

@@ -24,40 +24,18 @@ class CostRule(Rule):
     error_cost: float  # Of any answer to a case whose label, -1, the model lacks.
     miss_costs: Floats  # (classes,): of a wrong answer, by true class.
 
-    def label(self, scores: Scores) -> int:
-        return int(self._cheapest(scores.probabilities))
+    def labels(self, scores: Scores) -> Indices:
+        cheapest: Indices = (scores.probabilities * (self.miss_costs + _TIE_BREAK)).argmax(axis=1)
+        return cheapest
 
-    def labels(self, outcomes: Outcomes) -> Indices:
-        return self._cheapest(self._probabilities(outcomes))
-
-    def doubt(self, scores: Scores) -> str | None:
-        return "uncertain" if self._review_is_cheaper(scores.probabilities) else None
-
-    def doubts(self, outcomes: Outcomes) -> Flags:
-        return super().doubts(outcomes) | self._review_is_cheaper(self._probabilities(outcomes))
+    def doubts(self, scores: Scores) -> dict[str, Flags]:
+        stakes = scores.probabilities * self.miss_costs
+        return {"uncertain": stakes.sum(axis=1) - stakes.max(axis=1) > self.review_cost}
 
     def costs(self, outcomes: Outcomes) -> Floats:
         by_true_class = np.append(self.miss_costs, self.error_cost)[outcomes.label]
-        if_answered = np.where(self.labels(outcomes) == outcomes.label, 0, by_true_class)
+        if_answered = np.where(self.errors(outcomes), by_true_class, 0)
         return np.where(self.answers(outcomes), if_answered, self.review_cost)
-
-    def _cheapest(self, probabilities: Floats) -> Indices:
-        """(..., classes) -> (...)."""
-        cheapest: Indices = (probabilities * (self.miss_costs + _TIE_BREAK)).argmax(axis=-1)
-        return cheapest
-
-    def _review_is_cheaper(self, probabilities: Floats) -> Flags:
-        """(..., classes) -> (...)."""
-        stakes = probabilities * self.miss_costs
-        is_cheaper: Flags = stakes.sum(axis=-1) - stakes.max(axis=-1) > self.review_cost
-        return is_cheaper
-
-    def _probabilities(self, outcomes: Outcomes) -> Floats:
-        if outcomes.probabilities is not None:
-            return outcomes.probabilities.astype(np.float64)
-        count = len(self.miss_costs)
-        columns = [outcomes.probability_of(index, count) for index in range(count)]
-        return np.column_stack(columns).astype(np.float64)
 
 
 def select(task: Task) -> Selection:
@@ -66,8 +44,7 @@ def select(task: Task) -> Selection:
     miss_costs = np.full(len(task.classes), costs.error)
     for label, cost in costs.miss.items():
         miss_costs[task.class_index(label, "costs.miss")] = cost
-    # The best candidate's probability tells all, with two classes or with one cost for all.
-    if task.calibration.probabilities is None and len(task.classes) > 2 and np.ptp(miss_costs):
+    if np.ptp(miss_costs) and task.calibration.knows_best_alone:
         raise PolicyError(
             "costs.miss needs every class's probability for the calibration cases, which this "
             "older bundle does not keep; run `demur calibrate` on labelled data to add them"

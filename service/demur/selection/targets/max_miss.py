@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from demur.base.arrays import Flags, Floats
 from demur.base.errors import UncertifiableError, listing
@@ -32,26 +31,21 @@ _OLDER_BUNDLE = PolicyWarning(
 @dataclass(frozen=True, kw_only=True)
 class MissRule(Rule):
     limits: dict[int, float]  # By class: the highest probability at which another is answered.
-    class_count: int
-    reads_probabilities: bool  # If calibration had none to read, traffic must be judged alike.
 
-    def doubt(self, scores: Scores) -> str | None:
-        shared = (1 - scores.confidence) / (self.class_count - 1)
+    def doubts(self, scores: Scores) -> dict[str, Flags]:
+        may_miss = np.zeros(len(scores), np.bool_)
         for index, limit in self.limits.items():
-            probability = scores.probabilities[index] if self.reads_probabilities else shared
             # In the precision of the calibration cases, so that ties fall as they did there.
-            if index != scores.predicted and np.float32(probability) > limit:
-                return "possible_miss"
-        return super().doubt(scores)
+            is_likely = scores.probabilities[:, index].astype(np.float32) > limit
+            may_miss |= is_likely & (scores.predicted != index)
+        return {"possible_miss": may_miss} | super().doubts(scores)
 
-    def doubts(self, outcomes: Outcomes) -> Flags:
-        if not self.reads_probabilities:
-            outcomes = replace(outcomes, probabilities=None)
-        doubted = super().doubts(outcomes)
-        for index, limit in self.limits.items():
-            is_likely = outcomes.probability_of(index, self.class_count) > limit
-            doubted |= is_likely & (outcomes.predicted != index)
-        return doubted
+
+class _BestAloneRule(MissRule):
+    """Its certificate holds only if traffic is judged on as little as calibration knew."""
+
+    def doubts(self, scores: Scores) -> dict[str, Flags]:
+        return super().doubts(scores.by_best_alone())
 
 
 @dataclass(frozen=True)
@@ -61,7 +55,7 @@ class _Protected:
     label: str
     index: int
     target: float
-    probability: NDArray[np.float32]
+    probability: Floats
     is_exposed: Flags  # Answered with another label, unless a limit refers it.
     expected_cases: int
 
@@ -104,9 +98,10 @@ def select(task: Task) -> Selection:
     last = last_certified(risks, task.delta)
     if last is None:
         raise _refusal(task, protected, risks)
-    is_blunt = cases.probabilities is None and len(task.classes) > 2
-    warnings = (_OLDER_BUNDLE,) if is_blunt else ()
-    return Selection(rules[last], task.delta, is_certified=True, warnings=warnings)
+    if cases.knows_best_alone:
+        rule = _BestAloneRule(**vars(rules[last]))
+        return Selection(rule, task.delta, is_certified=True, warnings=(_OLDER_BUNDLE,))
+    return Selection(rules[last], task.delta, is_certified=True)
 
 
 def _protect(task: Task, label: str, target: float) -> _Protected:
@@ -122,7 +117,7 @@ def _protect(task: Task, label: str, target: float) -> _Protected:
             f"target needs at least {needed:,}; `demur calibrate` takes fresh ones."
         )
     is_exposed = Rule(ANSWER_ALL, task.reviewed).answers(cases) & (cases.predicted != index)
-    probability = cases.probability_of(index, len(task.classes))
+    probability = cases.probabilities[:, index]
     expected_cases = max(needed, round(float(probability.sum())))
     return _Protected(label, index, target, probability, is_exposed, expected_cases)
 
@@ -130,13 +125,7 @@ def _protect(task: Task, label: str, target: float) -> _Protected:
 def _rules(task: Task, protected: list[_Protected]) -> list[MissRule]:
     """Return the sequence. Nothing here may read a label."""
     cases, max_error = task.calibration, task.policy.max_error
-    widest = MissRule(
-        ANSWER_ALL,
-        task.reviewed,
-        limits={},
-        class_count=len(task.classes),
-        reads_probabilities=cases.probabilities is not None,
-    )
+    widest = MissRule(ANSWER_ALL, task.reviewed, limits={})
     by_class = {each.index: _miss_spending(each, task.delta) for each in protected}
     spendings = list(by_class.values())
     if max_error:

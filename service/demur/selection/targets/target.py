@@ -54,7 +54,7 @@ class Selection:
     rule: Rule
     delta: float  # The chance with which each bound that is shown for the rule may fail.
     is_certified: bool = False
-    adaptive: AdaptiveThreshold | None = None  # If there is one, its rule is the one applied.
+    adaptive: AdaptiveThreshold | None = None  # If there is one, its threshold is the one applied.
     warnings: tuple[PolicyWarning, ...] = ()
 
 

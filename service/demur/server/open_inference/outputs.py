@@ -63,12 +63,12 @@ def render(
             output.data = elements
         outputs.append(output)
     # A reload may have come since these were scored.
-    first, predictor = next(iter(decisions), None), engine.predictor
+    first, deployment = next(iter(decisions), None), engine.deployment
     reply = InferenceResponse(
         model_name=engine.name,
-        model_version=(first or predictor).model_version,
+        model_version=(first or deployment.effective).model_version,
         id=id,
-        parameters={"policy_version": first.policy_version if first else predictor.active.version},
+        parameters={"policy_version": first.policy_version if first else deployment.version},
         outputs=outputs,
     )
     document = reply.model_dump_json().encode()

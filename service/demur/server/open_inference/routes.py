@@ -83,8 +83,8 @@ async def model_metadata(request: Request) -> messages.ModelMetadata:
     _check_model(request, engine)
     return messages.ModelMetadata(
         name=engine.name,
-        versions=[engine.predictor.model_version],
-        inputs=input_metadata(engine.predictor.schema),
+        versions=[engine.deployment.model.version],
+        inputs=input_metadata(engine.deployment.model.schema),
         outputs=output_metadata(),
     )
 
@@ -103,7 +103,7 @@ async def infer(request: Request) -> Response:
     with Exchange(request.scope, request.receive, engine.admission) as exchange:
         body = await exchange.read_compressed_body(engine.settings.max_body_bytes)
         _check_model(request, engine)  # It may have been reloaded while the body came.
-        limits, schema = json_limits(engine), engine.predictor.schema
+        limits, schema = json_limits(engine), engine.deployment.model.schema
         json_length = request.headers.get(messages.JSON_LENGTH_HEADER)
         asked, binary = split_body(body, json_length, schema, limits)
         wanted = wanted_outputs(asked)
@@ -116,7 +116,7 @@ def _check_model(request: Request, engine: Engine) -> None:
     """The messages name neither, since a probe needs no key."""
     if request.path_params["name"] != engine.name:
         raise UnknownModelError("no model has this name; use the `name` from GET /model")
-    if request.path_params.get("version") not in (None, engine.predictor.model_version):
+    if request.path_params.get("version") not in (None, engine.deployment.model.version):
         raise UnknownModelError(
             "the model has no such version; leave it out, or take it from the model's metadata"
         )

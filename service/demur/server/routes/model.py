@@ -28,7 +28,7 @@ router = APIRouter(responses=openapi.ERRORS)
 @router.get("/policy", openapi_extra=openapi.KEYED)
 async def get_policy(request: Request) -> PolicyState:
     """The policy in force, and what it does on the calibration data."""
-    return (await engine_for(request, check_caller)).sync.state()
+    return (await engine_for(request, check_caller)).deployment.state
 
 
 @router.put("/policy", openapi_extra=openapi.with_body(openapi.inlined(PolicyUpdate)))
@@ -38,10 +38,10 @@ async def put_policy(request: Request) -> PolicyState:
     if request.query_params:
         raise PolicyError(_NO_QUERY)
     update = validate(PolicyUpdate, await read_object(request), PolicyError)
-    wants_audits = update.audit_rate not in (0, engine.predictor.policy.audit_rate)
+    wants_audits = update.audit_rate not in (0, engine.deployment.policy.audit_rate)
     if wants_audits and not engine.settings.decision_log:
         raise PolicyError("audit_rate needs the decision log, which is off")
-    return await engine.sync.change_policy(update)
+    return await engine.reconciler.change_policy(update)
 
 
 @router.get("/policy/history", openapi_extra=openapi.KEYED)
@@ -59,20 +59,22 @@ async def reload_model(request: Request) -> PolicyState:
     engine = await engine_for(request, check_admin)
     if request.query_params:
         raise InputError(_NO_QUERY)
-    return await engine.sync.reload(validate(Reload, await read_object(request, optional=True)))
+    return await engine.reconciler.reload(
+        validate(Reload, await read_object(request, optional=True))
+    )
 
 
 @router.get("/model", openapi_extra=openapi.KEYED)
 async def get_model(request: Request) -> ModelReply:
     """The classes, the input that the model takes, its device and its risk-coverage curve."""
     engine = await engine_for(request, check_caller)
-    bundle = engine.predictor.bundle
+    bundle = engine.deployment.model.bundle
     return ModelReply(
         name=engine.name,
         model_version=bundle.version,
         classes=bundle.manifest.classes,
         input=bundle.manifest.input,
-        device=engine.predictor.model.device.name,
+        device=engine.deployment.model.device.name,
         calibration_size=len(bundle.calibration),
         risk_coverage=candidates(bundle.calibration),
     )
@@ -82,4 +84,4 @@ async def get_model(request: Request) -> ModelReply:
 async def get_report(request: Request) -> HTMLResponse:
     """The bundle's `report.html`: what the model does on its calibration cases."""
     engine = await engine_for(request, check_caller)
-    return HTMLResponse(engine.predictor.bundle.report, headers=_REPORT_HEADERS)
+    return HTMLResponse(engine.deployment.model.bundle.report, headers=_REPORT_HEADERS)

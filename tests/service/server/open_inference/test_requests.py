@@ -124,7 +124,7 @@ def test_a_malformed_request_is_refused_by_name(strict_server, sent, status, cau
 def test_a_damaged_request_is_read_or_refused(strict_server, data):
     sent, engine = request(b"\2\0\0\00039", datatype="BYTES"), strict_server.engine
     body, limits = bytearray(sent["content"]), json_limits(engine)
-    schema = engine.predictor.schema
+    schema = engine.deployment.model.schema
     for _ in range(data.draw(st.integers(1, 3))):
         body[-data.draw(st.integers(1, len(body)))] = data.draw(st.sampled_from(b'09-[]" \0\xff'))
     try:
@@ -146,7 +146,7 @@ def test_every_failure_has_the_protocols_shape(strict_server, monkeypatch):
     assert failure("POST", "/v2/models/loans/versions/1/infer") == (404, None)
     assert failure("GET", INFER) == failure("PUT", "/v2") == (405, None)
     assert strict_server.get("/v2x").json()["error"]["code"] == "not_found"
-    monkeypatch.setattr(engine.predictor, "score", None)
+    monkeypatch.setattr(engine.deployment.model, "score", None)
     assert failure("POST", INFER) == (500, None)
     monkeypatch.setattr(engine.admission, "inputs", engine.settings.max_queue)
     assert failure("POST", INFER) == (503, "1")

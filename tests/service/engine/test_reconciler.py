@@ -10,7 +10,7 @@ from demur.bundle import default_bundle_path
 from demur.contract.policy import PolicyUpdate, Reload
 from demur.engine import batcher
 from demur.engine.engine import DecisionRequest, Engine
-from demur.engine.policy_sync import ModelSource
+from demur.engine.model_source import ModelSource
 from demur.engine.settings import Settings
 from demur.engine.shared_memory import SharedMemory
 from running import SAMPLES, STORED
@@ -45,8 +45,8 @@ def workers(tmp_path):
 @asynccontextmanager
 async def second_is_loading(workers, monkeypatch, update):
     first, second = workers
-    await first.sync.reload(Reload())
-    state = await first.sync.change_policy(update)
+    await first.reconciler.reload(Reload())
+    state = await first.reconciler.change_policy(update)
     gate = Gate(ModelSource.load)
     monkeypatch.setattr(ModelSource, "load", lambda source: gate(source))
     async with asyncio.timeout(100), second.running():
@@ -59,17 +59,17 @@ async def second_is_loading(workers, monkeypatch, update):
 
 def test_a_policy_holds_on_the_old_model_while_the_new_one_loads(workers, monkeypatch):
     first, second = workers
-    old = second.predictor.model_version
+    old = second.deployment.model.version
 
     async def scenario():
         async with second_is_loading(workers, monkeypatch, STOP) as (state, gate):
             [one] = await second.decide(BAG)
             assert (one.model_version, one.policy_version, one.abstained) == (old, 3, True)
-            state = await first.sync.change_policy(PolicyUpdate(coverage=1))
+            state = await first.reconciler.change_policy(PolicyUpdate(coverage=1))
             [two] = await second.decide(BAG)
             assert (two.model_version, two.policy_version, two.abstained) == (old, 4, False)
             gate.opened.set()
-            while second.sync.state() != state:
+            while second.deployment.state != state:
                 await asyncio.sleep(0.01)
 
     asyncio.run(scenario())
@@ -97,14 +97,14 @@ def test_a_policy_reaches_requests_that_are_finishing_on_the_old_model(
 ):
     monkeypatch.setattr(batcher, "_INLINE_SECONDS", 0)
     serving = workers[0]
-    gate = serving.predictor.score = Gate(serving.predictor.score)
+    gate = serving.deployment.model.score = Gate(serving.deployment.model.score)
 
     async def scenario():
         async with serving.running():
             request = asyncio.create_task(serving.decide(BAG))
             await asyncio.to_thread(gate.reached.wait, 100)
-            await serving.sync.reload(Reload())
-            await workers[changer].sync.change_policy(STOP)
+            await serving.reconciler.reload(Reload())
+            await workers[changer].reconciler.change_policy(STOP)
             gate.opened.set()
             return await request
 

@@ -1,0 +1,14 @@
+"""Turn what an older bundle stores into the current form. No other code asks how old one is."""
+
+from typing import Any
+
+from demur.base.arrays import Tensors
+from demur.selection.scores import shared_doubt
+
+
+def upgrade(document: dict[str, Any], calibration: Tensors) -> None:
+    """Change a verified manifest and its calibration arrays in place."""
+    if "probabilities" not in calibration:  # Before format 3.
+        calibration["probabilities"] = shared_doubt(
+            calibration["predicted"], calibration["confidence"], len(document["classes"])
+        )

@@ -1,0 +1,279 @@
+"""Keep the deployment in force equal to what the store says, so that all processes agree."""
+
+import asyncio
+import logging
+import shlex
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from demur.base.errors import (
+    DatabaseError,
+    DemurError,
+    PolicyError,
+    ReloadError,
+    SettingsError,
+    StalePolicyError,
+)
+from demur.contract.policy import (
+    DEFAULT_POLICY,
+    Policy,
+    PolicyChange,
+    PolicyState,
+    PolicyUpdate,
+    Reload,
+)
+from demur.engine.model_source import ModelSource
+from demur.engine.settings import Settings
+from demur.engine.shared_memory import SharedMemory
+from demur.engine.storage import Storage
+from demur.runtime.deployment import Deployment
+from demur.runtime.loader import LoadedModel
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.25
+_LOOK_AGAIN_SECONDS = 5
+
+
+class Reconciler:
+    """Builds each next deployment on a thread, and swaps it in on the event loop."""
+
+    deployment: Deployment
+    _stored: PolicyChange  # The latest that is known.
+
+    def __init__(
+        self, settings: Settings, source: ModelSource, storage: Storage, memory: SharedMemory
+    ) -> None:
+        self.model_since = self.policy_since = time.monotonic()
+        self._source = source
+        # Two folders may share a name by chance, but not a name or database that was given.
+        self._has_replicas = bool(settings.name or settings.database)
+        self._may_have_namesake = bool(settings.database) and not settings.name
+        self._storage = storage
+        self._memory = memory
+        self._seen = 0  # The last version whose policy is in force, or impossible to follow.
+        self._lock = asyncio.Lock()  # Held from building a deployment until it is in force.
+        self._model_has_come = asyncio.Event()
+
+    def start(self, model: LoadedModel, flags: Policy | None, *, is_new_start: bool) -> None:
+        """Take up the stored policy, unless the flags differ from those of the last start."""
+        with self._storage.policies.editing() as edit:
+            change = edit.latest
+            if is_new_start:
+                outline = self._source.outline(model)
+                last = edit.swap_model(outline)
+                if last and self._may_have_namesake:
+                    _check_same_service(self._storage.policies.name, last, outline)
+            flags_changed = is_new_start and edit.swap_start_policy(flags) != flags
+            if change is None or (flags and flags_changed):
+                policy = flags or DEFAULT_POLICY
+                deployment = Deployment.derive(model, policy, change.version + 1 if change else 1)
+                if change and change.policy != policy:
+                    logger.warning(
+                        "The flag replaces the stored %s", change.policy.model_dump_json()
+                    )
+                change = edit.append(deployment.state, None, "Set at start-up")
+            else:
+                deployment = _resume(change, model)
+                if deployment.version != change.version:
+                    if not is_new_start:
+                        raise ReloadError("the bundle has changed; reload it, or put it back")
+                    change = edit.append(deployment.state, None, "Started a new model")
+        self._adopt(deployment, change)
+
+    async def follow(self) -> None:
+        """Take up the changes that other processes store."""
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            with suppress(DatabaseError):
+                latest = await self._storage.watch(self._storage.policies.latest)
+                async with self._lock:
+                    await self._catch_up(latest)
+
+    async def follow_model(self) -> None:
+        """Swap to the model that another process has put in force, once it is at the path."""
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._model_has_come.wait(), _LOOK_AGAIN_SECONDS)
+            self._model_has_come.clear()
+            if await self._find_stored_model():  # Without the lock, so policies go on changing.
+                async with self._lock:
+                    await self._take_up_stored_model()
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether another worker has acknowledged a change that this one has not taken up."""
+        return self._memory.policy_version > self._seen and self._storage.is_up
+
+    async def refresh(self) -> None:
+        """Requests wait on this while `is_behind`, which only a change of policy causes."""
+        async with self._lock:
+            if self.is_behind:
+                with suppress(DatabaseError):
+                    await self._catch_up(await self._storage.watch(self._storage.policies.latest))
+
+    async def successor(self, earlier: Deployment) -> Deployment:
+        """Return what decides on inputs that were queued under `earlier`, for its model."""
+        if self.is_behind:
+            await self.refresh()
+        if earlier.model is self.deployment.model:
+            return self.deployment
+        if earlier.policy != self.deployment.policy:
+            with suppress(PolicyError):
+                return await asyncio.to_thread(_follow, self._stored, earlier.model)
+        return earlier
+
+    async def change_policy(self, update: PolicyUpdate) -> PolicyState:
+        """Store a policy and put it in force or, for a dry run, say what it would do."""
+
+        def derive(version: int, step: int) -> Deployment:
+            if update.expected_version not in (None, version):
+                raise StalePolicyError(
+                    f"expected_version is stale: the policy is at version {version}"
+                )
+            return Deployment.derive(self.deployment.model, update.policy, version + step)
+
+        if update.dry_run:
+            return (await asyncio.to_thread(derive, self._seen, 0)).state
+        async with self._lock:
+            # Or this change would hide another process's reload.
+            await self._catch_up(await self._storage.call(self._storage.policies.latest))
+            await self._take_up_stored_model()
+            return await self._commit(lambda s: derive(s.version, 1), update.author, update.note)
+
+    async def reload(self, how: Reload) -> PolicyState:
+        """Load the bundle again. The old model serves until the new one is warm and accepted."""
+        try:
+            model = await asyncio.to_thread(self._source.load)
+            if how.dry_run:
+                return (await asyncio.to_thread(_follow, self._stored, model)).state
+            async with self._lock:
+                note = how.note or "Reloaded the model"
+                return await self._commit(lambda s: _follow(s, model, 1), how.author, note)
+        except DatabaseError:
+            raise
+        except DemurError as error:
+            logger.warning("Not reloaded: %s", error)
+            raise ReloadError(f"the model is unchanged: {error}") from error
+
+    async def _commit(
+        self, derive: Callable[[PolicyChange], Deployment], author: str | None, note: str | None
+    ) -> PolicyState:
+        """`derive` is given the latest stored change, while no other process can add one."""
+
+        def store() -> tuple[Deployment, PolicyChange]:
+            with self._storage.policies.editing() as edit:
+                if edit.latest is None:
+                    raise DatabaseError("the database has lost its policies; restart the service")
+                deployment = derive(edit.latest)
+                edit.swap_model(self._source.outline(deployment.model))
+                return deployment, edit.append(deployment.state, author, note)
+
+        self._adopt(*await self._storage.call(store))
+        self._memory.announce(self._seen)
+        return self.deployment.state
+
+    async def _catch_up(self, change: PolicyChange | None) -> None:
+        """Put a stored policy in force on the model that is serving. Its own may come later."""
+        if change is None or change.version <= self._seen:
+            return
+        self._stored, model = change, self.deployment.model
+        wanted = change.effective.model_version
+        try:
+            if wanted == model.version:
+                await self._take_up(model)
+            elif await asyncio.to_thread(self._source.holds, wanted):
+                await self._expect_model()
+            elif self._has_replicas:
+                logger.warning(
+                    "Policy %d is for model %s, which is not here", change.version, wanted
+                )
+                await self._take_up(model)
+            else:
+                raise PolicyError("another service has this name; give each a --name")
+        except PolicyError as error:
+            logger.error("Cannot follow policy %d, so the last holds: %s", change.version, error)
+        self._seen = change.version
+
+    async def _expect_model(self) -> None:
+        """The old model serves while the new one loads, unless it cannot follow the policy."""
+        self._model_has_come.set()
+        try:
+            if self._stored.policy != self.deployment.policy:
+                await self._take_up(self.deployment.model)
+        except PolicyError:
+            await self._take_up_stored_model()
+
+    async def _find_stored_model(self) -> LoadedModel | None:
+        """Return the model that the stored policy is for, unless that is serving or absent."""
+        wanted = self._stored.effective.model_version
+        if wanted == self.deployment.model.version:
+            return None
+        return await asyncio.to_thread(self._source.find, wanted)
+
+    async def _take_up_stored_model(self) -> None:
+        if model := await self._find_stored_model():
+            try:
+                await self._take_up(model)
+            except PolicyError as error:
+                logger.error("Model %s cannot follow the policy: %s", model.version, error)
+
+    async def _take_up(self, model: LoadedModel) -> None:
+        self._adopt(await asyncio.to_thread(_follow, self._stored, model), self._stored)
+
+    def _adopt(self, deployment: Deployment, change: PolicyChange) -> None:
+        model, serving = deployment.model, self.deployment.model if self._seen else None
+        if model is not serving:
+            name, device = self._storage.policies.name, model.device
+            fields = {"model_version": model.version, "device": device.name}
+            what = (name, model.version, device.name, device.reason)
+            logger.info("Model %s (%s) on %s: %s", *what, extra=fields)
+        if serving and model.version != serving.version:
+            self.model_since = time.monotonic()
+        self.deployment, self._stored, self._seen = deployment, change, deployment.version
+        self.policy_since = time.monotonic()
+        logger.info(
+            "Policy %d%s: %s, threshold %.4g, expected coverage %.3f",
+            deployment.version,
+            f" by {change.author!r}" if change.author else "",
+            deployment.policy.model_dump_json(),
+            deployment.effective.threshold,
+            deployment.effective.expected_coverage,
+            extra={"policy_version": deployment.version, "model_version": model.version},
+        )
+        for warning in deployment.effective.warnings:
+            logger.warning("%s", warning.message)
+
+
+def _check_same_service(name: str, last: dict[str, object], new: dict[str, object]) -> None:
+    """A bundle at the same path is an update, however much it differs."""
+    differing = [part for part in ("classes", "inputs") if last[part] != new[part]]
+    if differing and last["path"] != new["path"]:
+        raise SettingsError(
+            f"this database keeps the name {name!r} for the model at {last['path']}, which has "
+            f"other {' and '.join(differing)}. Give this service a --name of its own or, if it "
+            f"replaces that one, --name {shlex.quote(name)}"
+        )
+
+
+def _resume(stored: PolicyChange, model: LoadedModel) -> Deployment:
+    is_new_model = stored.effective.model_version != model.version
+    try:
+        return _follow(stored, model, 1 if is_new_model else 0)
+    except PolicyError as error:
+        raise PolicyError(
+            f"the stored policy {stored.policy.model_dump_json()} does not suit this model. To "
+            "replace it, give a --coverage, --max-error or --policy that the last start did not "
+            f"have; or give another --name. The cause: {error}"
+        ) from error
+
+
+def _follow(stored: PolicyChange, model: LoadedModel, step: int = 0) -> Deployment:
+    """Derive a stored policy's rule for a model, as that version or, with a step, the next."""
+    made_for = stored.effective.model_version
+    if stored.policy.threshold is not None and made_for != model.version:
+        raise PolicyError(
+            f"its threshold was set for model {made_for}, and means nothing to another"
+        )
+    return Deployment.derive(model, stored.policy, stored.version + step)
