@@ -13,6 +13,7 @@ from typing import NamedTuple
 from demur.base.errors import DemurError, InferenceError, InputError, NotReadyError
 from demur.base.machine import usable_cpus
 from demur.contract.decision import Decision
+from demur.contract.decision_ids import audit_draw
 from demur.contract.policy_flags import policy_from_flags
 from demur.engine.admission import Admission
 from demur.engine.batcher import Batcher, Job, scores_of
@@ -90,8 +91,8 @@ class Engine:
         self._encoders = ThreadPoolExecutor(self._encoder_count, thread_name_prefix="decoding")
 
         model = source.load()
-        self.storage = Storage(settings, self.name)
-        self.reconciler = Reconciler(settings, source, self.storage, memory)
+        self.storage = Storage(settings, source.path)
+        self.reconciler = Reconciler(source, self.storage, memory)
         self.reconciler.start(model, flags, is_new_start=is_new_start)
         logger.info("State is kept in %s", self.storage.database)
         self._time_the_model()
@@ -215,14 +216,14 @@ class Engine:
         scored = [(j, at) for j in jobs for at in range(len(j.inputs)) if at not in j.failed]
         requests = [job.requests[at] for job, at in scored]
         encoded = [job.inputs[at] for job, at in scored]
-        # Without the log, no label could be taken for an audit.
-        decided = deployment.decide(scores_of(jobs), may_audit=self.settings.decision_log)
-        decisions = decided.objects(
-            [each.warnings for each in encoded],
-            [request.id for request in requests],
-            [request.details for request in requests],
-            self.name,
+        ids = [request.id for request in requests]
+        decided = deployment.decide(
+            scores_of(jobs),
+            may_audit=self.settings.decision_log,  # Without the log, no label could be taken.
+            lots=(audit_draw(id, each.digest) for id, each in zip(ids, encoded, strict=True)),
         )
+        warnings, details = [e.warnings for e in encoded], [r.details for r in requests]
+        decisions = decided.objects(warnings, ids, details, self.storage.name)
         pending: list[asyncio.Future[None]] = []
         start = 0
         # Before the observers are told, so that the replies go ahead of what those leave for later.

@@ -37,12 +37,6 @@ class ModelSource:
             raise BundleError(f"the model in {self.path} does not run: {error}") from error
         return model
 
-    def outline(self, model: LoadedModel) -> dict[str, object]:
-        """What tells one service's models from another's."""
-        schema = model.schema
-        inputs = sorted(column.name for column in schema.columns) or schema.plural
-        return {"path": str(self.path), "classes": sorted(model.classes), "inputs": inputs}
-
     def holds(self, version: str) -> bool:
         """Whether the bundle says that it is this model, which costs little to ask."""
         with suppress(OSError, ValueError, LookupError, TypeError):

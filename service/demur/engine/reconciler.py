@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import shlex
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,7 +11,6 @@ from demur.base.errors import (
     DemurError,
     PolicyError,
     ReloadError,
-    SettingsError,
     StalePolicyError,
 )
 from demur.contract.policy import (
@@ -24,7 +22,6 @@ from demur.contract.policy import (
     Reload,
 )
 from demur.engine.model_source import ModelSource
-from demur.engine.settings import Settings
 from demur.engine.shared_memory import SharedMemory
 from demur.engine.storage import Storage
 from demur.runtime.deployment import Deployment
@@ -42,14 +39,9 @@ class Reconciler:
     deployment: Deployment
     _stored: PolicyChange  # The latest that is known.
 
-    def __init__(
-        self, settings: Settings, source: ModelSource, storage: Storage, memory: SharedMemory
-    ) -> None:
+    def __init__(self, source: ModelSource, storage: Storage, memory: SharedMemory) -> None:
         self.model_since = self.policy_since = time.monotonic()
         self._source = source
-        # Two folders may share a name by chance, but not a name or database that was given.
-        self._has_replicas = bool(settings.name or settings.database)
-        self._may_have_namesake = bool(settings.database) and not settings.name
         self._storage = storage
         self._memory = memory
         self._seen = 0  # The last version whose policy is in force, or impossible to follow.
@@ -60,11 +52,6 @@ class Reconciler:
         """Take up the stored policy, unless the flags differ from those of the last start."""
         with self._storage.policies.editing() as edit:
             change = edit.latest
-            if is_new_start:
-                outline = self._source.outline(model)
-                last = edit.swap_model(outline)
-                if last and self._may_have_namesake:
-                    _check_same_service(self._storage.policies.name, last, outline)
             flags_changed = is_new_start and edit.swap_start_policy(flags) != flags
             if change is None or (flags and flags_changed):
                 policy = flags or DEFAULT_POLICY
@@ -167,7 +154,6 @@ class Reconciler:
                 if edit.latest is None:
                     raise DatabaseError("the database has lost its policies; restart the service")
                 deployment = derive(edit.latest)
-                edit.swap_model(self._source.outline(deployment.model))
                 return deployment, edit.append(deployment.state, author, note)
 
         self._adopt(*await self._storage.call(store))
@@ -185,13 +171,11 @@ class Reconciler:
                 await self._take_up(model)
             elif await asyncio.to_thread(self._source.holds, wanted):
                 await self._expect_model()
-            elif self._has_replicas:
+            else:
                 logger.warning(
                     "Policy %d is for model %s, which is not here", change.version, wanted
                 )
                 await self._take_up(model)
-            else:
-                raise PolicyError("another service has this name; give each a --name")
         except PolicyError as error:
             logger.error("Cannot follow policy %d, so the last holds: %s", change.version, error)
         self._seen = change.version
@@ -244,17 +228,6 @@ class Reconciler:
         )
         for warning in deployment.effective.warnings:
             logger.warning("%s", warning.message)
-
-
-def _check_same_service(name: str, last: dict[str, object], new: dict[str, object]) -> None:
-    """A bundle at the same path is an update, however much it differs."""
-    differing = [part for part in ("classes", "inputs") if last[part] != new[part]]
-    if differing and last["path"] != new["path"]:
-        raise SettingsError(
-            f"this database keeps the name {name!r} for the model at {last['path']}, which has "
-            f"other {' and '.join(differing)}. Give this service a --name of its own or, if it "
-            f"replaces that one, --name {shlex.quote(name)}"
-        )
 
 
 def _resume(stored: PolicyChange, model: LoadedModel) -> Deployment:

@@ -1,7 +1,7 @@
 """What is served: a model under a policy. It is swapped whole, so no decision mixes two."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -44,7 +44,10 @@ class Deployment:
         effective = self.effective.model_copy(update={"threshold": threshold})
         return PolicyState(policy=self.policy, version=self.version, effective=effective)
 
-    def decide(self, scores: Scores, *, may_audit: bool = True) -> "Decided":
+    def decide(
+        self, scores: Scores, *, may_audit: bool = True, lots: Iterable[float] | None = None
+    ) -> "Decided":
+        """An answer is audited if its lot, from 0 to 1 and by default random, is under the rate."""
         rule, adaptive, count = self.selection.rule, self.selection.adaptive, len(scores)
         grounds, threshold = rule.grounds(scores), np.full(count, rule.threshold)
         if adaptive:
@@ -53,7 +56,8 @@ class Deployment:
         answered, audit = none_holds(grounds), np.zeros(count, np.bool_)
         audit_rate = self.policy.audit_rate if may_audit else 0
         if audit_rate:
-            audit = answered & [draws.random() < audit_rate for _ in range(count)]
+            lots = lots or (draws.random() for _ in range(count))
+            audit = answered & (np.fromiter(lots, np.float64, count) < audit_rate)
         return Decided(
             deployment=self,
             scores=scores,
@@ -117,7 +121,7 @@ class Decided:
             ]
             fields: dict[str, object] = {
                 "id": ids[row],
-                "decision_id": new_id(service),
+                "decision_id": new_id(service, is_plain=not (reason[row] or audit[row])),
                 "prediction": None if reason[row] else classes[label[row]],
                 "abstained": reason[row] is not None,
                 "reason": reason[row],

@@ -59,12 +59,3 @@ class Edit:
         row = {"name": name, "policy": policy.model_dump() if policy else None}
         self._connection.execute(self._policies.database.upsert(starts, "policy"), row)
         return Policy.model_validate(last) if last else None
-
-    def swap_model(self, outline: dict[str, object]) -> dict[str, object] | None:
-        """Store the outline of the model now served under this name, and return the last one."""
-        name = self._policies.name
-        stored = select(starts.c.model).where(starts.c.name == name)
-        last: dict[str, object] | None = self._connection.scalar(stored)
-        row = {"name": name, "model": outline}
-        self._connection.execute(self._policies.database.upsert(starts, "model"), row)
-        return last
