@@ -42,7 +42,7 @@ def demur(*arguments, **variables):
         return subprocess.CompletedProcess(arguments, status, *(o.read_text() for o in outputs))
 
 
-def wait_until(condition, seconds=300, what="the condition"):
+def wait_until(condition, seconds=120, what="the condition"):
     """The limit only keeps a failure from hanging."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):

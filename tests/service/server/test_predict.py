@@ -18,8 +18,8 @@ BASE64 = base64.b64encode(SNEAKER).decode()
 CURL_DEFAULT = {"content-type": "application/x-www-form-urlencoded"}
 FIELDS = {
     *("id", "decision_id", "prediction", "abstained", "reason", "u_score", "mc_variance"),
-    *("confidence", "candidates", "threshold", "audit", "queued", "warnings", "model_version"),
-    "policy_version",
+    *("confidence", "candidates", "threshold", "audit", "warnings", "model_version"),
+    *("policy_version", "queued"),
 }
 
 
