@@ -1,9 +1,12 @@
-"""The reply of `GET /quality`: traffic, audits and the reviewers' backlog."""
+"""The reply of `GET /quality`: the promise, traffic, audits and the reviewers' backlog."""
 
 from dataclasses import dataclass
 from datetime import datetime
 
 from pydantic import BaseModel, Field
+
+from demur.contract.promise import Promise
+from demur.contract.review import Confusion, Reviewer
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,14 @@ class AuditedError:
     # Pending, and late or passed over. The interval allows for any label that they may get.
     overdue: int = 0
     assisted: int = 0  # Labelled by someone who had seen the model's guess.
+
+
+class RisenWarning(BaseModel):
+    """A warning that recent inputs get more often than the calibration cases did."""
+
+    field: str
+    code: str
+    share: float = Field(description="Of the recent inputs.")
 
 
 class Traffic(BaseModel):
@@ -37,6 +48,8 @@ class Traffic(BaseModel):
     under_earlier_policy: int = Field(default=0, description="How many of the decisions.")
     unfamiliar: float | None = Field(default=None, description="Their share of the inputs.")
     drift: float | None = Field(description="Of the U-Scores from calibration, from 0 to 1.")
+    has_drifted: bool | None = Field(default=None, description="Whether that is beyond chance.")
+    risen_warnings: list[RisenWarning] = Field(default=[], description="Commonest first.")
 
 
 class AuditedClass(BaseModel):
@@ -65,9 +78,13 @@ class Backlog(BaseModel):
 
     cases: int
     oldest: datetime | None = Field(description="When the one that has waited longest was made.")
+    expired: int = Field(default=0, description="Cases that got no label in time, ever.")
+    lost: int = Field(default=0, description="Cases that could not be stored, ever.")
+    is_full: bool = Field(default=False, description="Whether kept inputs are at 95% of the limit.")
 
 
 class Quality(BaseModel):
+    promise: Promise | None = Field(default=None, description="Null if the policy names no rate.")
     traffic: Traffic
     audited: AuditedError = Field(description="Under the model and the policy in force.")
     audited_last_day: AuditedError = Field(description="Those of them from the last 24 hours.")
@@ -75,5 +92,7 @@ class Quality(BaseModel):
     history: list[Audits] = Field(description="For every model, and each of its policies.")
     backlog: Backlog | None = Field(default=None, description="Null until it has been counted.")
     counted_at: datetime | None = Field(
-        description="Of the audits; old if the database is down or slow."
+        description="Of the audits. Null until they have been counted under the policy in force."
     )
+    reviewers: list[Reviewer] | None = Field(default=None, description="With the review key.")
+    confusions: list[Confusion] | None = Field(default=None, description="With the review key.")
