@@ -81,6 +81,34 @@ def test_scores_that_make_no_sense_are_refused(names, write, message, tmp_path):
         wrapped(tmp_path, rows_of(labels, write(softmax(logits, axis=1)), names))
 
 
+def test_a_stray_value_does_not_turn_probabilities_into_logits(tmp_path, tmp_path_factory):
+    labels, logits = scored(300, 0, ["0", "1"])
+    shares = softmax(logits, axis=1)[:, 1:]
+    shares[:2, 0] = -1.2e-07, 1.0000001
+    predictor = wrapped(tmp_path, rows_of(labels, shares, ["score"]))
+    decisions = predictor.predict([{"score": score} for score in (-1.2e-07, 0.3, 0.7, 1.0000001)])
+    assert [each.candidates[0].label for each in decisions] == ["0", "0", "1", "1"]
+    shares[4] = -1
+    with pytest.raises(DataError, match="row 5 sum to -1"):
+        wrapped(tmp_path_factory.mktemp("stray"), rows_of(labels, shares, ["score"]))
+
+
+@pytest.mark.parametrize("classes", [["0", "1"], CLASSES])
+def test_the_top_class_and_its_score_are_named_as_such(classes, tmp_path):
+    labels, logits = scored(300, 0, classes)
+    rows = rows_of(labels, softmax(logits, axis=1).max(axis=1, keepdims=True), ["score"])
+    rows = [row | {"best": classes[at]} for row, at in zip(rows, logits.argmax(1), strict=True)]
+    with pytest.raises(DataError, match="predicted class in 'best' and that class's score"):
+        wrapped(tmp_path, rows)
+
+
+def test_a_prediction_beside_one_classs_score_does_no_harm(tmp_path):
+    labels, logits = scored(300, 0, ["0", "1"])
+    rows = rows_of(labels, softmax(logits, axis=1)[:, 1:], ["score"])
+    predictor = wrapped(tmp_path, [row | {"best": round(row["score"])} for row in rows])
+    assert predictor.predict([{"score": 0.2}])[0].candidates[0].label == "0"
+
+
 def test_without_torch_other_columns_travel_to_reviewers_and_slices(tmp_path):
     labels, logits = scored(400, 0)
     rows = [

@@ -25,7 +25,12 @@ def wrap_scores(
     """Write a bundle from a table of scores and true labels. `keep` names columns to carry."""
     check_destination(out)
     dataset = read_for_training(
-        path, options.target, has_header=options.has_header, drop=options.drop, group=options.group
+        path,
+        options.target,
+        has_header=options.has_header,
+        drop=options.drop,
+        group=options.group,
+        classes=(),
     )
     dataset = replace(dataset, rows_are_cases=True)  # Many cases may have the same scores.
     named = ColumnChoices(drop=options.drop, keep=keep).in_spelling_of(dataset)

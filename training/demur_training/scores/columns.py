@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from itertools import groupby, product
 
 import numpy as np
 
@@ -10,13 +11,15 @@ from demur.base.arrays import Floats
 from demur.base.errors import DataError, listing
 from demur.data import Dataset
 from demur.data.notation import number_columns, share_of_numbers
-from demur.inputs.table.cells import as_truth, name_key
+from demur.inputs.table.cells import as_category, as_truth, name_key
 from demur.inputs.table.columns import NumberColumn
 from demur_training.scores.graphs import Scale, slack
 
 logger = logging.getLogger(__name__)
 
 _AFFIX = r"(p|pr|prob|proba|probability|score|logit|pred)"
+_MOST = 0.95
+_SHOWN = 5
 
 
 def match_classes(dataset: Dataset, offered: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
@@ -24,6 +27,8 @@ def match_classes(dataset: Dataset, offered: Sequence[str]) -> tuple[tuple[str, 
     labels = sorted(set(dataset.labelled_rows()[1]))
     numeric = [name for name in offered if share_of_numbers(dataset.columns[name]) > 0.5]
     found = {label: name for label in labels if (name := _column_of(label, numeric))}
+    if not found:
+        _check_is_not_top_class(dataset, labels, numeric)
     if len(labels) == 2 and not found and set(map(as_truth, labels)) == {True, False}:
         plain = [name for name in numeric if re.fullmatch(_AFFIX, name_key(name))] or numeric
         if len(plain) == 1:
@@ -45,6 +50,26 @@ def match_classes(dataset: Dataset, offered: Sequence[str]) -> tuple[tuple[str, 
     return tuple(in_file_order), [found[label] for label in in_file_order]
 
 
+def _check_is_not_top_class(
+    dataset: Dataset, labels: Sequence[str], numeric: Sequence[str]
+) -> None:
+    """Many services give the predicted class and its score, which is not one class's score."""
+    cells = {n: [as_category(str(cell)) for cell in each] for n, each in dataset.columns.items()}
+    holding = [n for n in cells if len(set(cells[n])) > 1 and set(cells[n]) <= set(labels)]
+    for name, score in product(holding, (each for each in numeric if each not in holding)):
+        shares = _values(dataset, [NumberColumn.unfitted(score)])[:, 0]
+        shares /= 100 if np.nanmax(shares) > 1 else 1
+        # The highest of several probabilities is never below their mean.
+        if np.nanmin(shares) >= 1 / len(labels) - slack(1) and np.nanmax(shares) <= 1:
+            in_order = [cells[name][row] for row in shares.argsort()]
+            if len(list(groupby(in_order))) > 2:  # Or else a threshold on the score gives it.
+                raise DataError(
+                    f"{dataset.path} seems to hold the predicted class in {name!r} and that "
+                    f"class's score in {score!r}. Give a column of scores for each class, named "
+                    "after it; of two classes, the other has 1 - score"
+                )
+
+
 def _column_of(label: str, names: Sequence[str]) -> str | None:
     """`fraud`, or else one such as `p_fraud`, `P(fraud)` or `fraud probability`."""
     own = re.escape(name_key(label))
@@ -61,18 +86,22 @@ def read_scale(dataset: Dataset, names: Sequence[str]) -> tuple[list[NumberColum
     scores = _values(dataset, columns)
     for row, place in np.argwhere(np.isnan(scores)):
         raise DataError(f"{dataset.path}: {dataset.locate(row)} has no score in {names[place]!r}")
-    low, high, total = float(scores.min()), float(scores.max()), None
-    if low >= 0:
-        is_percent = np.quantile(scores.sum(axis=1), 0.95) > 5 or columns[0].unit == "%"
-        high = total = 100.0 if is_percent else 1.0
-        low, gaps = 0.0, scores.sum(axis=1) / total - 1
-        is_off = np.abs(gaps) > slack(len(names)) if len(names) > 1 else gaps > 0
-        for row in np.flatnonzero(is_off).tolist():
-            raise DataError(
-                f"{dataset.path}: the scores of {dataset.locate(row)} sum to "
-                f"{scores[row].sum():g}. Give probabilities that sum to 1, percentages that sum to "
-                "100, or logits; divide one-against-the-rest scores by their sum"
-            )
+    is_percent = np.quantile(scores.sum(axis=1), 0.95) > 5 or columns[0].unit == "%"
+    total: float | None = 100.0 if is_percent else 1.0
+    fits = Scale(total).fits(scores)
+    # A few stray values among probabilities are faults. But lone logits can pass for percentages.
+    is_clear = fits.mean() >= _MOST and (len(names) > 1 or not is_percent or scores.max() > 50)
+    if not fits.all() and scores.min() < 0 and not is_clear:
+        total = None
+    elif not fits.all():
+        row = int(fits.argmin())
+        shown = ", ".join(f"{score:g}" for score in scores[row, :_SHOWN])
+        raise DataError(
+            f"{dataset.path}: the scores of {dataset.locate(row)} sum to {scores[row].sum():g} "
+            f"({shown}). Give probabilities that sum to 1, percentages that sum to 100, or logits; "
+            "divide one-against-the-rest scores by their sum"
+        )
+    low, high = (0.0, total) if total else (float(scores.min()), float(scores.max()))
     kind = {None: "logits", 1.0: "probabilities", 100.0: "percentages"}[total]
     logger.info("Reading %s as %s, which requests must send too", listing(names), kind)
     limits = {"has_missing": False, "minimum": low, "maximum": high}

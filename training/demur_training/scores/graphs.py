@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from demur.base.arrays import Floats, Indices
+from demur.base.arrays import Flags, Floats, Indices
 from demur.base.errors import DataError
 from demur_training.data.predictions import Predictions
 from demur_training.export.graph import Graph, evaluate
 from demur_training.learners.steps import AsLogits
 from demur_training.scorer.u_scorer import HeldOut, fit_scorer
+
+_REACH = 0.5 + 1e-4  # From a half. Arithmetic leaves a probability a little outside 0 to 1.
 
 
 @dataclass(frozen=True)
@@ -19,15 +21,22 @@ class Scale:
 
     total: float | None  # 1 for probabilities, 100 for percentages, and None for logits.
 
+    def fits(self, scores: Floats) -> Flags:
+        """(n, columns) -> (n,): whether each row is on this scale."""
+
+        def add_flags(graph: Graph, rows: str) -> str:
+            self.add_shares(graph, rows, scores.shape[1])
+            return graph.unless_vetoed(graph.cast(rows, np.float32))
+
+        return ~np.isnan(evaluate(add_flags, scores)[:, 0])
+
     def add_shares(self, graph: Graph, scores: str, width: int) -> str:
         """Divide by the total, with no answer for a row that is not on this scale."""
         if not self.total:
             return scores
         shares = graph.add("Div", scores, self.total)
-        graph.veto(graph.add("Less", shares, 0.0))
-        if width == 1:
-            graph.veto(graph.add("Greater", shares, 1.0))
-        else:
+        graph.veto(graph.add("Greater", graph.add("Abs", graph.add("Sub", shares, 0.5)), _REACH))
+        if width > 1:
             gap = graph.add("Abs", graph.add("Sub", graph.add("ReduceSum", shares, [1]), 1.0))
             graph.veto(graph.add("Greater", gap, slack(width)))
         return shares

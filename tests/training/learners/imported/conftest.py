@@ -3,11 +3,8 @@ import pandas as pd
 import pytest
 
 from demur_training.data.options import Options
-from demur_training.learners.imported.class_names import read_classes
-from demur_training.learners.imported.converted import WrapArguments
 from demur_training.learners.imported.graphs import Session
-from demur_training.learners.imported.model import convert, first_look
-from demur_training.learners.imported.preprocessing import Document
+from demur_training.learners.imported.model import convert, read_arguments
 from synthetic import loans, write_shapes
 
 
@@ -55,11 +52,7 @@ def converted():
     """Convert a model without fitting anything. Gives it, and a function that scores inputs."""
 
     def make(model, data, preprocess=None, classes=None, **options):
-        options = Options(**options)
-        config = preprocess and Document("preprocess", preprocess)
-        given = WrapArguments(
-            first_look(data, options), options, config, classes and read_classes(classes)
-        )
+        given = read_arguments(data, Options(**options), preprocess=preprocess, classes=classes)
         result = convert(model, given)
         session = Session(result.graph)
 

@@ -3,6 +3,7 @@ import pickle
 import catboost
 import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 import xgboost
 from scipy.special import expit, softmax
@@ -18,8 +19,14 @@ from demur import DemurError, Predictor
 
 NUMBERS, CATEGORIES = ["age", "income", "stamp", "owns home"], ["rooms", "job", "branch"]
 INPUTS = ["age", *CATEGORIES, *NUMBERS[1:]]
-LIGHTGBM = {"n_estimators": 12, "min_data_per_group": 5, "max_cat_to_onehot": 2, "verbose": -1}
-XGBOOST = {"n_estimators": 12, "max_cat_to_onehot": 2, "enable_categorical": True}
+LIGHTGBM = {
+    "n_estimators": 12,
+    "min_data_per_group": 5,
+    "max_cat_to_onehot": 2,
+    "verbose": -1,
+    "n_jobs": 1,
+}
+XGBOOST = {"n_jobs": 1, "n_estimators": 12, "max_cat_to_onehot": 2, "enable_categorical": True}
 
 
 def typed(frame):
@@ -48,9 +55,13 @@ def probabilities(run, rows):
     [
         lambda: lightgbm.LGBMClassifier(**LIGHTGBM),
         lambda: lightgbm.LGBMClassifier(**LIGHTGBM, zero_as_missing=True),
+        lambda: lightgbm.LGBMClassifier(
+            **LIGHTGBM, boosting_type="rf", subsample=0.7, subsample_freq=1, sigmoid=0.6
+        ),
         lambda: encoded(lightgbm.LGBMClassifier(**LIGHTGBM)),
         lambda: xgboost.XGBClassifier(**XGBOOST),
         lambda: xgboost.XGBClassifier(**XGBOOST, booster="dart", rate_drop=0.3, missing=39),
+        lambda: xgboost.XGBRFClassifier(**XGBOOST),
         lambda: encoded(xgboost.XGBClassifier(n_estimators=5, tree_method="exact", gamma=3)),
     ],
 )
@@ -58,10 +69,12 @@ def test_probabilities_are_the_librarys_own(
     make, classes, past, recent, recent_csv, converted, as_rows
 ):
     model = make().fit(typed(past), codes(past, classes))
-    _, run = converted(model, recent_csv, target="outcome")
+    result, run = converted(model, recent_csv, target="outcome")
     fresh = recent.assign(age=recent["age"].where(recent["id"] % 9 > 0))  # Never missing before.
     found = probabilities(run, as_rows(fresh[INPUTS]))
     assert found == pytest.approx(model.predict_proba(typed(fresh)), abs=1e-5)
+    own = result.original(run(as_rows(fresh[INPUTS]))["tensors"])
+    assert own.scores == pytest.approx(model.predict_proba(typed(fresh)))
 
 
 @pytest.mark.parametrize("name", ["model.txt", "model.json", "model.ubj"])
@@ -81,7 +94,7 @@ def test_boosters_and_their_files_stop_where_training_did(
         _, run = converted(model.get_booster(), recent_csv, target="outcome")
         every_round = model.get_booster().inplace_predict(typed(recent))
         assert probabilities(run, as_rows(recent[INPUTS])) == pytest.approx(every_round, abs=1e-5)
-        model.save_model(tmp_path / name)
+        (model.get_booster() if name.endswith("ubj") else model).save_model(tmp_path / name)
     for form in (model, getattr(model, "booster_", model), tmp_path / name):
         _, run = converted(form, recent_csv, target="outcome")
         found = probabilities(run, as_rows(recent[INPUTS]))
@@ -122,15 +135,82 @@ def test_catboost_wraps_or_says_how_to_write_scores(
         converted(fitted(["age", "branch"], cat_features=["branch"]), recent_csv)
 
 
-def test_a_tuned_threshold_gives_way_to_a_cost_policy(
-    past, recent, recent_csv, converted, as_rows, caplog
+def catboost_with_threshold(rows, labels):
+    model = catboost.CatBoostClassifier(3, verbose=False, allow_writing_files=False)
+    model.fit(rows, labels).set_probability_threshold(0.3)
+    return model
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        FixedThresholdClassifier(LogisticRegression(), threshold=0.1).fit,
+        catboost_with_threshold,
+        xgboost.XGBClassifier(n_estimators=2, objective="binary:logitraw").fit,
+        lightgbm.LGBMClassifier(**LIGHTGBM, objective="cross_entropy_lambda").fit,
+    ],
+    ids=["scikit-learn", "CatBoost", "logitraw", "cross_entropy_lambda"],
+)
+def test_another_threshold_is_refused_for_a_cost_policy(fit, past, recent_csv, converted):
+    with pytest.raises(DemurError, match=r"would change.*--miss-cost.*wrap --scores"):
+        converted(fit(past[["age"]], codes(past, 2)), recent_csv, target="outcome")
+
+
+@pytest.mark.parametrize(
+    ("model", "classes"),
+    [
+        (lightgbm.LGBMClassifier(**LIGHTGBM, objective="multiclassova", sigmoid=2), 3),
+        (lightgbm.LGBMClassifier(**LIGHTGBM, objective="cross_entropy"), 2),
+        (lightgbm.LGBMClassifier(**LIGHTGBM, objective=lambda y, z: (z + 1 - 2 * y, 1 + 0 * y)), 2),
+        (xgboost.XGBClassifier(**XGBOOST, objective="multi:softmax"), 3),
+        (xgboost.XGBClassifier(**XGBOOST, objective="binary:hinge"), 2),
+        (xgboost.XGBRegressor(**XGBOOST, objective="reg:logistic"), 2),
+    ],
+)
+def test_other_objectives_agree_with_the_library(
+    model, classes, past, recent, recent_csv, converted, as_rows
 ):
-    model = FixedThresholdClassifier(LogisticRegression(), threshold=0.1)
-    model.fit(past[["age"]], codes(past, 2))
-    _, run = converted(model, recent_csv, target="outcome")
-    found = probabilities(run, as_rows(recent[["age"]]))
-    assert found == pytest.approx(model.predict_proba(recent[["age"]]), abs=1e-6)
-    assert "--miss-cost" in caplog.text
+    model.fit(typed(past), codes(past, classes))
+    for form in (model, model.booster_ if hasattr(model, "booster_") else model.get_booster()):
+        result, run = converted(form, recent_csv, target="outcome")
+        found = run(as_rows(recent[INPUTS]))
+        own = result.original(found["tensors"])
+        assert result.link(found["scores"]) == pytest.approx(own.scores, abs=1e-5)
+        assert (own.scores.argmax(axis=1) == own.predicted).all()
+
+
+def graded(count, seed, low):
+    """A count from `low`, a grade from 1 to 5, and a label that depends on both."""
+    random = np.random.default_rng(seed)
+    rows = pd.DataFrame({"visits": random.integers(low, low + 5, count)})
+    rows["grade"] = pd.Categorical(random.integers(1, 6, count), [5, 4, 3, 2, 1], ordered=True)
+    return rows.assign(label=(rows["visits"] + rows["grade"].astype(int) > low + 5).astype(int))
+
+
+@pytest.mark.parametrize("inputs", [["visits", "grade"], ["grade", "visits"]])
+@pytest.mark.parametrize("low", [0, 1])
+def test_an_ordered_category_finds_its_column(inputs, low, converted, as_rows, tmp_path):
+    old, new = graded(400, 0, low), graded(200, 1, low)
+    model = lightgbm.LGBMClassifier(**LIGHTGBM).fit(old[inputs], old["label"])
+    new.to_csv(tmp_path / "new.csv", index=False)
+    _, run = converted(model, tmp_path / "new.csv")
+    found = probabilities(run, as_rows(new[inputs]))
+    assert found == pytest.approx(model.predict_proba(new[inputs]), abs=1e-5)
+
+
+def test_a_category_that_fits_two_columns_is_not_guessed(converted, as_rows, tmp_path):
+    rows = graded(400, 0, low=0)
+    rows["grade"] = rows["grade"].cat.rename_categories([4, 3, 2, 1, 0])
+    model = lightgbm.LGBMClassifier(**LIGHTGBM).fit(rows[["visits", "grade"]], rows["label"])
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    with pytest.raises(DemurError, match=r"which of 'grade', 'visits'.*wrap --scores"):
+        converted(model, tmp_path / "rows.csv")
+    result, run = converted(model, rows)
+    expected = model.predict_proba(rows[["visits", "grade"]])
+    assert probabilities(run, as_rows(rows[["visits", "grade"]])) == pytest.approx(
+        expected, abs=1e-5
+    )
+    assert result.on_own_rows([3, 5]).scores == pytest.approx(expected[[3, 5]])
 
 
 def test_what_cannot_be_wrapped_points_the_way(past, recent_csv, converted, tmp_path):
@@ -145,6 +225,8 @@ def test_what_cannot_be_wrapped_points_the_way(past, recent_csv, converted, tmp_
         (text, "demur train.*wrap --scores"),
         (tmp_path / "model.bin", r"demur_training.wrap\(joblib.load\("),
         (regression, "not a classifier"),
+        (lightgbm.LGBMClassifier(), "not fitted"),
+        (xgboost.XGBClassifier(), "not fitted"),
         (tmp_path / "cut.txt", "cut short"),
         (xgboost.XGBClassifier(**XGBOOST).fit(accented, codes(past, 2)), "not ASCII"),
     ]:

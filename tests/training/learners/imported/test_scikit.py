@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
@@ -89,6 +90,15 @@ def test_scores_are_the_pipelines_own(name, past, recent, recent_csv, converted,
     assert result.original(found["tensors"]).scores == pytest.approx(own(strange), abs=1e-9)
     assert result.schema.target == "outcome"
     assert ("hidden" in found) == (name in ("imputed text", "rare categories", "network"))
+
+
+def test_a_word_that_pandas_reads_as_missing_is_missing(past, recent, converted, as_rows, tmp_path):
+    model = make_pipeline(one_hot(), LogisticRegression()).fit(past[["job"]], past["outcome"])
+    recent.to_csv(path := tmp_path / "recent.csv", index=False, na_rep="NA")
+    _, run = converted(model, path, target="outcome")
+    found = run(as_rows(recent[["job"]].fillna("NA")))["scores"]
+    assert recent["job"].isna().any()
+    assert found == pytest.approx(model.decision_function(pd.read_csv(path)[["job"]]), abs=1e-5)
 
 
 def test_a_binary_svc_keeps_the_sign_of_its_scores(past, recent, recent_csv, converted, as_rows):

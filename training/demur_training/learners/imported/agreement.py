@@ -11,16 +11,19 @@ from numpy.typing import NDArray
 from demur.base.arrays import Flags, Floats, Indices
 from demur.base.errors import BundleError, DataError, listing
 from demur.base.progress import track
+from demur.inputs.table.columns import MISSING_CODE
 from demur_training.data.examples import Examples
-from demur_training.learners.imported.converted import HANDLING, Answers, Converted
+from demur_training.learners.imported.converted import HANDLING, USE_SCORES, Answers, Converted
 from demur_training.learners.imported.graphs import HIDDEN, INPUT, SCORES, Session
 
 logger = logging.getLogger(__name__)
 
 _TOLERANCE = 1e-3  # Deep networks sum in another order, so their scores need some room.
 _TIE = 1e-6
+_FALSE_CODE = 2  # Of a column of booleans.
 _TRIED_ALONE = 4
 _MAX_UNANSWERED = 0.2
+_CLEAR_DEVIATIONS = 2
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,7 @@ class Outputs:
     scores: NDArray[np.float32]  # (n, outputs)
     hidden: NDArray[np.float32] | None  # (n, width)
     original: Answers
-
-    @property
-    def are_probabilities(self) -> bool:
-        return bool(np.abs(self.scores - 0.5).max() <= 0.5 + _TOLERANCE)
+    are_probabilities: bool
 
     @property
     def predicted(self) -> Indices:
@@ -62,16 +62,19 @@ def run_both(converted: Converted, session: Session, examples: Examples) -> Outp
         if answered.any():
             rows.append(batch[answered])
             ours.append({name: values[answered] for name, values in results.items()})
-            theirs.append(converted.original(tensors[answered]))
+            if converted.on_own_rows:
+                theirs.append(converted.on_own_rows(examples.rows[batch[answered]]))
+            else:
+                theirs.append(converted.original(tensors[answered]))
     _report_unanswered(examples, np.concatenate([np.empty(0, np.int64), *rows]))
     joined = {name: np.concatenate([part[name] for part in ours]) for name in ours[0]}
+    scores = joined[SCORES]
+    are_shares = not converted.link and bool(np.abs(scores - 0.5).max() <= 0.5 + _TOLERANCE)
     outputs = Outputs(
-        np.concatenate(rows), joined[SCORES], joined.get(HIDDEN), Answers.join(theirs)
+        np.concatenate(rows), scores, joined.get(HIDDEN), Answers.join(theirs), are_shares
     )
-    _check_scores(outputs, session, examples)
-    check_predictions(
-        outputs.by_class(outputs.scores).argmax(axis=1), outputs.examples, outputs, examples
-    )
+    _check_scores(outputs, converted, session, examples)
+    check_predictions(outputs.by_class(scores).argmax(axis=1), outputs.examples, outputs, examples)
     return outputs
 
 
@@ -94,32 +97,64 @@ def check_predictions(
             )
         raise BundleError(
             f"wrapping would change {len(differing):,} of the model's {len(ours):,} predictions, "
-            f"first for {examples.locate(which[ours[differing[0]]])}: {cause}"
+            f"first for {examples.locate(which[ours[differing[0]]])}: {cause}. {USE_SCORES}"
         )
     ties = np.count_nonzero(predicted != own)
     if ties:
         logger.warning("For %d inputs two classes tie, and rounding picks the other one", ties)
 
 
-def _check_scores(outputs: Outputs, session: Session, examples: Examples) -> None:
+def _check_scores(
+    outputs: Outputs, converted: Converted, session: Session, examples: Examples
+) -> None:
     """Equal predictions from unequal scores would not stay equal on other data."""
     first = examples.tensors[outputs.examples[:_TRIED_ALONE]]
     alone = np.concatenate([session({INPUT: tensor[None]})[SCORES] for tensor in first])
     if len(_far_apart(alone, outputs.scores[:_TRIED_ALONE])):
         raise BundleError(
             "the model scores an input differently when it comes alone than in a batch: it is "
-            "random, or normalises across the batch"
+            f"random, or normalises across the batch. {USE_SCORES}"
         )
-    theirs = outputs.original.scores
-    if theirs.shape != outputs.scores.shape:
-        return
-    far = _far_apart(outputs.scores, theirs)
+    ours, theirs = outputs.scores.astype(np.float64), outputs.original.scores
+    ours = converted.link(ours) if converted.link else ours
+    far = _far_apart(ours, theirs) if ours.shape == theirs.shape else ()
     if len(far):
         raise BundleError(
             f"in ONNX the model's scores differ from its own for {len(far):,} inputs, first for "
             f"{examples.locate(outputs.examples[far[0]])}: one of its steps does not convert "
-            "exactly"
+            f"exactly. {USE_SCORES}"
         )
+
+
+def check_no_number_was_missing(
+    converted: Converted, session: Session, examples: Examples, rows: Indices
+) -> None:
+    """Stop if the labels of these examples show that the model took a number for missing.
+
+    The usual ones are 0, which a sparse matrix leaves out, and a mark such as -999.
+    """
+    assert converted.link
+    link, tensors, columns = converted.link, examples.tensors[rows], examples.schema.columns
+    is_number = np.array([column.type == "number" for column in columns])
+    is_boolean = np.array([column.type == "category" and not column.exact for column in columns])
+
+    def brier_scores(batch: NDArray[Any]) -> Floats:
+        gaps = link(session({INPUT: batch})[SCORES].astype(np.float64))
+        gaps[np.arange(len(rows)), examples.labels[rows]] -= 1
+        return np.asarray(np.square(gaps).sum(axis=1))
+
+    for mark in sorted({0, np.nanmin(tensors[:, is_number], initial=0)}):
+        changed = np.where(is_number & (tensors == mark), np.nan, tensors)
+        if mark == 0:
+            changed[is_boolean & (tensors == _FALSE_CODE)] = MISSING_CODE
+        gains = brier_scores(tensors) - brier_scores(changed)
+        if gains.sum() > _CLEAR_DEVIATIONS * np.linalg.norm(gains):
+            raise DataError(
+                f"the model fits the labels clearly better if {mark:g} counts as missing, as it "
+                "does after training on a sparse matrix or with missing=, which XGBoost does not "
+                f"store. If so, pass --missing {mark:g}, and otherwise --missing nan (in Python, "
+                "missing=)"
+            )
 
 
 def _far_apart(found: NDArray[Any], expected: NDArray[Any]) -> Indices:

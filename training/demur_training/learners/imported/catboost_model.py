@@ -6,10 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from demur.base.errors import SettingsError
-from demur_training.learners.imported.converted import USE_SCORES, Answers, Converted, WrapArguments
+from demur_training.learners.imported.converted import (
+    OTHER_THRESHOLD,
+    Answers,
+    Converted,
+    WrapArguments,
+    refusal,
+)
 from demur_training.learners.imported.onnx_file import from_onnx
 from demur_training.learners.imported.preprocessing import Document
 
@@ -29,9 +36,12 @@ def from_catboost(model: Any, given: WrapArguments) -> Converted:
     if not model.is_fitted():
         raise SettingsError("this CatBoost model is not fitted yet")
     if not len(model.classes_):
-        raise SettingsError("this CatBoost model is not a classifier")
+        raise refusal("this CatBoost model is not a classifier")
     if model.get_cat_feature_indices() or model.get_text_feature_indices():
-        raise SettingsError(f"CatBoost cannot export a model with categories or text. {USE_SCORES}")
+        raise refusal("CatBoost cannot export a model with categories or text")
+    threshold = float(model.get_metadata().get("binclass_probability_threshold", 0.5))
+    if threshold != 0.5:
+        raise refusal(f"with its probability threshold of {threshold:g}, it {OTHER_THRESHOLD}")
     names = model.feature_names_
     if given.preprocess is None and names[0] != "0":
         given = replace(given, preprocess=Document("the model", {"columns": names}))
@@ -40,16 +50,15 @@ def from_catboost(model: Any, given: WrapArguments) -> Converted:
         try:
             model.save_model(str(path), format="onnx")
         except Exception as error:  # CatBoost's own.
-            raise SettingsError(
-                f"CatBoost cannot export this model ({error}). {USE_SCORES}"
-            ) from error
+            raise refusal(f"CatBoost cannot export this model ({error})") from error
         converted = from_onnx(path, given)
     # The only categories are booleans, whose codes are 2 and 3.
     shift = np.array([2 * (column.type == "category") for column in converted.schema.columns])
 
     def original(rows: NDArray[Any]) -> Answers:
         numbers = np.where((shift > 0) & (rows < shift), np.nan, rows - shift).astype(np.float32)
-        return Answers.of(model.predict(numbers, "Probability"), len(rows))
+        labels = pd.Index(model.classes_).get_indexer(np.ravel(model.predict(numbers, "Class")))
+        return Answers.of(model.predict(numbers, "Probability"), len(rows), labels)
 
     classes = model.classes_.tolist()
     return replace(converted, kind="a CatBoost model", classes=classes, original=original)

@@ -1,5 +1,6 @@
 """Follow a table's columns through a pipeline, as tensors of a growing graph."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -9,11 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from demur.base.errors import SettingsError
 from demur.data import Dataset
 from demur.inputs import TableSchema
+from demur.inputs.table.cells import name_key
 from demur_training.export.graph import Graph
 from demur_training.learners.imported import table_columns
+from demur_training.learners.imported.converted import refusal
 from demur_training.learners.imported.graphs import INPUT
 from demur_training.learners.imported.table_columns import BOOLEANS, Vocabulary
 
@@ -39,6 +41,11 @@ class ColumnTracer:
         self._dataset = dataset
         self._read: dict[int, Vocabulary | None] = {}
         self._spellings: dict[int, str] = {}
+        self.frame: pd.DataFrame | None = None  # The user's own, with the model's inputs in order.
+        if isinstance(dataset.frame, pd.DataFrame):
+            own = dataset.frame.rename(columns=lambda name: name_key(str(name)))
+            keys = (name_key(table_columns.find_column(name, dataset) or "") for name in names)
+            self.frame = own.loc[:, ~own.columns.duplicated()].reindex(columns=list(keys))
 
     @staticmethod
     def of(tensor: str, width: int) -> list[TensorColumn]:
@@ -62,20 +69,25 @@ class ColumnTracer:
             by_code = np.array([values.max(initial=0) + 1, np.nan, *present], object)
             return graph.cast(graph.add("Add", found, missing), np.int64), by_code
         if column.tensor != _RAW:
-            raise SettingsError("the pipeline encodes text that an earlier step made from numbers")
+            raise refusal("the pipeline encodes text that an earlier step made from numbers")
         replaced = column.imputed[:1] if column.imputed else ()
         vocabulary = Vocabulary.of(self._names[column.index], [*replaced, *known], np.nan)
+        vocabulary = vocabulary.with_blanks(self._values(column.index))
         by_code = (self._note(column.index, vocabulary) or vocabulary).by_code
         if column.imputed:
             old, new = column.imputed
             by_code[pd.isna(by_code) if pd.isna(old) else by_code == old] = new
         return graph.cast(self._gather(_RAW, column.index), np.int64), by_code
 
-    def values_in_data(self, column: TensorColumn) -> set[str]:
-        """Empty for a column that a step has computed."""
-        if column.tensor != _RAW:
-            return set()
-        return table_columns.values_of(self._dataset, self._spelling(column.index))
+    def possible_categories(self, column: TensorColumn) -> Counter[str] | None:
+        """Count the column's values. None if a step has computed it, which makes it numbers."""
+        return self._values(column.index) if column.tensor == _RAW else None
+
+    def is_category(self, column: TensorColumn) -> bool:
+        """Whether it has that type in the user's DataFrame."""
+        if self.frame is None or column.tensor != _RAW:
+            return False
+        return isinstance(self.frame.dtypes.iloc[column.index], pd.CategoricalDtype)
 
     def used(self) -> dict[str, Vocabulary | None]:
         """The inputs that the model reads, in the file's spelling."""
@@ -114,8 +126,11 @@ class ColumnTracer:
         """Record how an input is read, and return how it was first read."""
         name, first = self._spelling(place), self._read.setdefault(place, vocabulary)
         if (first in (None, BOOLEANS)) != (vocabulary in (None, BOOLEANS)):
-            raise SettingsError(f"the pipeline reads {name!r} both as text and as numbers")
+            raise refusal(f"the pipeline reads {name!r} both as text and as numbers")
         return first
+
+    def _values(self, place: int) -> Counter[str]:
+        return table_columns.values_of(self._dataset, self._spelling(place))
 
     def _spelling(self, place: int) -> str:
         if place not in self._spellings:

@@ -9,6 +9,7 @@ import onnx
 from numpy.typing import NDArray
 
 from demur.base.arrays import Floats, Indices
+from demur.base.errors import SettingsError
 from demur.data import Dataset
 from demur.inputs import ImageSchema, InputKind, InputSchema, TableSchema
 from demur_training.data.options import Options
@@ -18,11 +19,21 @@ from demur_training.learners.imported.preprocessing import Document
 from demur_training.learners.steps import RowEncoder
 
 USE_SCORES = (
-    "Write its scores for the held-out rows X and their labels y, with the two lines "
+    "Any model can be wrapped by its scores. For the held-out rows X and their labels y, run "
     "`scores = pandas.DataFrame(model.predict_proba(X), columns=model.classes_)` and "
-    "`scores.assign(label=list(y)).to_csv('scores.csv', index=False)`. Then run "
+    "`scores.assign(label=list(y)).to_csv('scores.csv', index=False)`, and then "
     "`demur wrap --scores scores.csv --target label --out DIR`"
 )
+OTHER_THRESHOLD = (
+    "does not predict the class that it finds likeliest, as Demur does, so wrapping would change "
+    "its predictions. Demur favours a class by a policy: "
+    "`demur policy --review-cost 1 --error-cost 2 --miss-cost LABEL=20`"
+)
+
+
+def refusal(cause: str) -> SettingsError:
+    """For a model that cannot be converted."""
+    return SettingsError(f"{cause}. {USE_SCORES}")
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,7 @@ class WrapArguments:
     options: Options
     preprocess: Document | None
     classes: Sequence[object] | None
+    missing: float | None = None  # The number that XGBoost took for missing.
 
 
 class Answers(NamedTuple):
@@ -89,3 +101,8 @@ class Converted:
     last_layer: Linear | None
     classes: Sequence[object] | None  # As the model names them, in the order of its outputs.
     original: Callable[[NDArray[Any]], Answers]  # The model itself, on a batch of Demur's tensors.
+    # The same on the user's DataFrame, by place, which owes nothing to Demur's reading.
+    on_own_rows: Callable[[Indices], Answers] | None = None
+    # Where the graph gives logits and `original` probabilities: from the first to the second.
+    link: Callable[[Floats], Floats] | None = None
+    may_hide_missing: bool = False  # Whether it may have taken a number for missing, and not say.

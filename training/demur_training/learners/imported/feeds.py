@@ -17,7 +17,7 @@ from demur.base.errors import DataError, SettingsError, listing
 from demur.inputs import ImageSchema
 from demur_training.export.graph import ML_DOMAIN, Graph, tidy
 from demur_training.learners.imported import graphs, table_columns
-from demur_training.learners.imported.converted import WrapArguments
+from demur_training.learners.imported.converted import WrapArguments, refusal
 from demur_training.learners.imported.graphs import INPUT, Port, Session
 from demur_training.learners.imported.preprocessing import ImageRecipe, TableRecipe
 from demur_training.learners.imported.table_columns import BOOLEANS, Vocabulary
@@ -249,7 +249,5 @@ def _vocabularies(
     text = [names[slot] for port in slots if port.dtype == object for slot in slots[port]]
     free = [name for name in text if name not in known]
     if free:
-        raise DataError(
-            f"the model reads {listing(free)} as free text; Demur takes only categories"
-        )
+        raise refusal(f"the model reads {listing(free)} as free text, and not as categories")
     return {name: Vocabulary.of(name, known[name], missing="") for name in text}

@@ -48,6 +48,9 @@ class ImportedLearner(Learner):
         pool = self._usable(data.roles.pool)
         places, labels = np.searchsorted(outputs.examples, pool), examples.labels[pool]
         scores = outputs.scores[places]
+        if converted.may_hide_missing:
+            every = self._usable(outputs.examples)
+            agreement.check_no_number_was_missing(converted, model.session, examples, every)
         check_against_chance(outputs.by_class(scores), labels, model.names, handling.preprocessing)
 
         self._as_logits = AsLogits(scores.shape[1], floor=None)

@@ -1,25 +1,37 @@
 """Open a model of any origin, and match its inputs and classes to the user's data."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
 from pathlib import Path
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from torch import nn
 
-from demur.base.errors import DataError, SettingsError
+from demur.base.errors import BundleError, DataError, SettingsError
 from demur.data import Dataset, class_indices, read_for_model, read_for_training
+from demur.data.dataset import Source, SourceLike, as_source
 from demur.data.readers.paths import holds_images
 from demur.inputs import ImageSchema
 from demur_training.data.options import Options
 from demur_training.data.preparation import ExistingModel
 from demur_training.learners.imported.boosters import as_booster, library_of, read_booster
+from demur_training.learners.imported.boosters.booster import Booster
+from demur_training.learners.imported.boosters.xgboost_model import XgBoost
 from demur_training.learners.imported.catboost_model import from_catboost, read_catboost
-from demur_training.learners.imported.class_names import ASK, ClassNames, name_classes
-from demur_training.learners.imported.converted import HANDLING, Converted, WrapArguments
+from demur_training.learners.imported.class_names import ASK, ClassNames, name_classes, read_classes
+from demur_training.learners.imported.converted import (
+    HANDLING,
+    USE_SCORES,
+    Converted,
+    WrapArguments,
+    refusal,
+)
 from demur_training.learners.imported.graphs import INPUT, SCORES, Session
 from demur_training.learners.imported.onnx_file import from_onnx
+from demur_training.learners.imported.preprocessing import Document
 from demur_training.learners.imported.scikit import from_scikit_learn
 from demur_training.learners.imported.torch_module import from_torch
 
@@ -35,39 +47,64 @@ class ImportedModel:
     existing: ExistingModel
 
 
-def first_look(path: Path, options: Options) -> Dataset:
+def read_arguments(
+    data: SourceLike,
+    options: Options,
+    *,
+    preprocess: object = None,
+    classes: str | os.PathLike[str] | Sequence[object] | None = None,
+    missing: float | None = None,
+) -> WrapArguments:
+    """Open what `wrap` was given beside the model."""
+    if not isinstance(missing, Real | None):
+        raise SettingsError(f"missing must be a number, not a {type(missing).__name__}")
+    config = None if preprocess is None else Document.given(preprocess)
+    names = None if classes is None else read_classes(classes)
+    return WrapArguments(first_look(as_source(data), options), options, config, names, missing)
+
+
+def first_look(source: Source, options: Options) -> Dataset:
     """Read data before its schema is known."""
-    if options.split == "ordered" and path.is_dir() and holds_images(path):
+    if not holds_images(source):
+        return read_for_training(
+            source,
+            options.target,
+            has_header=options.has_header,
+            drop=options.drop,
+            group=options.group,
+            needs_target=False,
+            classes=(),
+        )
+    if options.split == "ordered" and isinstance(source, Path) and source.is_dir():
         raise SettingsError("a folder has no order; for --split ordered, list images in a CSV")
-    if holds_images(path):
-        # Of data that comes split, this takes the test part: the model has seen the other.
-        return read_for_model(path, ImageSchema(size=1), labelled=True, group=options.group)
-    return read_for_training(
-        path,
-        options.target,
-        has_header=options.has_header,
-        drop=options.drop,
-        group=options.group,
-        needs_target=False,
-    )
+    # Of data that comes split, this takes the test part: the model has seen the other.
+    return read_for_model(source, ImageSchema(size=1), labelled=True, group=options.group)
 
 
 def convert(model: object, given: WrapArguments) -> Converted:
     """A new origin of models is a module here that gives a `Converted`, and a branch below."""
     if isinstance(model, str | os.PathLike):
         model = _read(Path(model), given)
+    model = as_booster(model) or model
+    if isinstance(model, XgBoost):
+        if given.missing is not None:
+            return from_scikit_learn(model.with_missing(given.missing), given)
+        return replace(from_scikit_learn(model, given), may_hide_missing=np.isnan(model.missing))
+    if given.missing is not None:
+        raise SettingsError(
+            "--missing is for a model of XGBoost, outside a pipeline; others store what is missing"
+        )
     if isinstance(model, Path):
         return from_onnx(model, given)
     if library_of(model) == "catboost":
         return from_catboost(model, given)
     if isinstance(model, nn.Module):
         return from_torch(model, given)
-    estimator = model if isinstance(model, BaseEstimator) else as_booster(model)
-    if estimator is not None:
-        return from_scikit_learn(estimator, given)
-    raise SettingsError(
+    if isinstance(model, BaseEstimator | Booster):
+        return from_scikit_learn(model, given)
+    raise refusal(
         "the model must be a model file's path, a torch module, a scikit-learn classifier or a "
-        f"booster, not a {type(model).__name__}. For any other, see `demur wrap --scores`"
+        f"booster, not a {type(model).__name__}"
     )
 
 
@@ -89,10 +126,15 @@ def _read(path: Path, given: WrapArguments) -> object:
 
 def import_model(model: object, given: WrapArguments) -> ImportedModel:
     """Convert the model, and name its outputs."""
-    converted, dataset = convert(model, given), given.dataset
-    schema, session = converted.schema, Session(converted.graph)
+    try:
+        converted = convert(model, given)
+        session = Session(converted.graph)
+    except BundleError as error:
+        raise BundleError(f"{error}. {USE_SCORES}") from error
+    dataset, schema = given.dataset, converted.schema
     if HANDLING[dataset.kind].rereads:
-        dataset = read_for_model(dataset.path, schema, labelled=True, group=given.options.group)
+        known, group = list(map(str, given.classes or converted.classes or ())), given.options.group
+        dataset = read_for_model(dataset.source, schema, labelled=True, group=group, classes=known)
     trial = session({INPUT: schema.synthetic(np.random.default_rng(0)).tensor[None]})
     outputs = max(2, trial[SCORES].shape[1])
     # Without any label, `labelled_rows` raises the error that says so.

@@ -13,7 +13,7 @@ from demur.inputs import ImageSchema, TableSchema
 from demur_training.export.graph import Graph, opset_of
 from demur_training.learners.imported import graphs
 from demur_training.learners.imported.class_names import named_in
-from demur_training.learners.imported.converted import Answers, Converted, WrapArguments
+from demur_training.learners.imported.converted import Answers, Converted, WrapArguments, refusal
 from demur_training.learners.imported.feeds import ImageFeed, TableFeed, columns_of
 from demur_training.learners.imported.graphs import INPUT, Linear, Session
 from demur_training.learners.imported.preprocessing import Document, image_recipe, table_recipe
@@ -68,7 +68,7 @@ def _load(path: Path) -> onnx.ModelProto:
     except Exception:  # Protocol Buffers' own, for a file of another kind.
         model = onnx.ModelProto()
     if not model.graph.node:
-        raise SettingsError(
+        raise refusal(
             f"{path} is not an ONNX model, nor one of LightGBM, XGBoost or CatBoost. For a torch "
             "module, load it in Python and call demur_training.wrap(model, data)"
         )

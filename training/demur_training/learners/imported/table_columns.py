@@ -4,7 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,12 +16,13 @@ from demur.data.notation import number_columns
 from demur.inputs import TableSchema
 from demur.inputs.table.cells import as_category, name_key
 from demur.inputs.table.columns import CategoryColumn, NumberColumn
-from demur_training.learners.imported.converted import WrapArguments
+from demur_training.learners.imported.converted import USE_SCORES, WrapArguments
 
 logger = logging.getLogger(__name__)
 
 
 _UNSEEN = "\N{REPLACEMENT CHARACTER}unseen"
+_BLANK_TO_PANDAS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "None", "NULL", "null", "NaN", "nan"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Vocabulary:
     known: tuple[object, ...]
     missing: object  # What the model is given for a missing value.
     unseen: object = _UNSEEN
+    blanks: tuple[str, ...] = ()  # Words that stand for a missing value.
 
     @classmethod
     def of(cls, column: str, values: Iterable[object], missing: object) -> Self:
@@ -42,20 +44,27 @@ class Vocabulary:
         if alike:
             raise DataError(
                 f"in the column {column!r} the model tells {listing(alike)} apart, which Demur "
-                "reads as the same; respell them and train again"
+                f"reads as the same; respell them and train again. {USE_SCORES}"
             )
         return cls(known, next((value for value in values if not _name(value)), missing))
+
+    def with_blanks(self, held: Iterable[str]) -> Self:
+        """If the data has NA and the model does not, pandas gave it a missing value there."""
+        words = _BLANK_TO_PANDAS.intersection(held).difference(map(_name, self.known))
+        return replace(self, blanks=tuple(sorted(words)))
 
     @property
     def by_code(self) -> NDArray[Any]:
         """The model's value for each entry that `CategoryColumn.encode` can give."""
-        return np.array([self.unseen, self.missing, *self.known], object)
+        return np.array(
+            [self.unseen, self.missing, *self.known, *[self.missing] * len(self.blanks)], object
+        )
 
     def column(self, name: str) -> CategoryColumn:
         return CategoryColumn(
             name=name,
             has_missing=False,
-            categories=tuple(map(_name, self.known)),
+            categories=(*map(_name, self.known), *self.blanks),
             exact=self is not BOOLEANS,
         )
 
@@ -108,7 +117,7 @@ def find_target(
     if len(spare) > 1 or not inputs:
         known = {as_category(str(name)) for name in given.classes or classes or ()}
         held = {name: values_of(dataset, name) for name in spare}
-        spare = [name for name in spare if len(held[name]) > 1 and held[name] <= known]
+        spare = [name for name in spare if len(held[name]) > 1 and held[name].keys() <= known]
     if len(spare) != 1:
         columns = listing(dataset.columns, limit=40)
         raise DataError(f"name the column to predict with --target; {dataset.path} has {columns}")
@@ -143,8 +152,13 @@ def table_schema(
     )
 
 
-def values_of(dataset: Dataset, name: str) -> set[str]:
-    return set(filter(None, (as_category(str(cell)) for cell in set(dataset.columns[name]))))
+def values_of(dataset: Dataset, name: str) -> Counter[str]:
+    """How often the column has each value that is not missing."""
+    counts: Counter[str] = Counter()
+    for cell, count in Counter(dataset.columns[name]).items():
+        if value := as_category(str(cell)):
+            counts[value] += count
+    return counts
 
 
 def _check_numbers(column: NumberColumn, dataset: Dataset) -> None:

@@ -17,7 +17,7 @@ from demur.inputs import ImageSchema, TableSchema
 from demur_training.export.torch_export import export_module
 from demur_training.learners.imported import preprocessing
 from demur_training.learners.imported.class_names import named_in
-from demur_training.learners.imported.converted import Answers, Converted, WrapArguments
+from demur_training.learners.imported.converted import Answers, Converted, WrapArguments, refusal
 from demur_training.learners.imported.feeds import ImageFeed, TableFeed, columns_in_file_order
 from demur_training.learners.imported.graphs import Port, check_size
 from demur_training.learners.imported.onnx_file import Feed, behind
@@ -48,7 +48,7 @@ def from_torch(module: nn.Module, given: WrapArguments) -> Converted:
         module = module.module
     module = getattr(module, "_orig_mod", module)  # What torch.compile was given.
     if isinstance(module, torch.jit.ScriptModule):
-        raise SettingsError("TorchScript cannot be exported; pass the module that it was made from")
+        raise refusal("TorchScript cannot be exported; pass the module that it was made from")
     check_size(4 * sum(each.numel() for each in chain(module.parameters(), module.buffers())))
     own = _own_config(module)
     classes = named_in(given.preprocess) or named_in(own)

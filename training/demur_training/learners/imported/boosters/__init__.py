@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from sklearn.exceptions import NotFittedError
+
 from demur.base.errors import SettingsError
 from demur_training.learners.imported.boosters.booster import Booster
 from demur_training.learners.imported.boosters.lightgbm_model import LightGbm
@@ -18,8 +20,13 @@ def library_of(model: object) -> str:
 
 def as_booster(model: object) -> Booster | None:
     """Take either library's booster or scikit-learn class. None for any other model."""
+    if isinstance(model, Booster):
+        return model
     kind = _BY_LIBRARY.get(library_of(model))
-    return kind(model) if kind else None
+    try:
+        return kind(model) if kind else None
+    except NotFittedError as error:
+        raise SettingsError(f"this {type(model).__name__} is not fitted yet") from error
 
 
 def read_booster(path: Path, start: bytes) -> Booster | None:

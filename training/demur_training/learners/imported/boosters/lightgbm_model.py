@@ -1,38 +1,51 @@
 """A LightGBM model, read from the text that LightGBM itself stores."""
 
+import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 
-from demur.base.errors import DataError, SettingsError, listing
-from demur.inputs.table.cells import as_category
+from demur.base.arrays import Floats
+from demur.base.errors import SettingsError, listing
+from demur.inputs.table.cells import as_category, is_number
 from demur_training.export.graph import Graph
 from demur_training.export.trees import Tree, members, sum_of_trees
 from demur_training.learners.imported.boosters.booster import Booster, missing_where
+from demur_training.learners.imported.converted import OTHER_THRESHOLD, refusal
 
 _CLASSIFYING = ("binary", "multiclass", "cross_entropy", "custom")
 # The bits of a split's `decision_type`.
 _ON_CATEGORIES, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
+_CLEARLY_BETTER = 0.02  # As a share of one column's values.
 
 
 class LightGbm(Booster):
     title = "a LightGBM model"
 
     def __init__(self, model: Any) -> None:
-        self.model = model
-        self._booster = getattr(model, "booster_", model)
+        self._model = model
+        self._booster = model.booster_ if hasattr(model, "fit") else model
         # Up to the best iteration, if it stopped early, which is also what it predicts with.
         parts = self._booster.model_to_string().partition("end of trees")[0].split("\nTree=")
         self._head, *self._trees = (dict(re.findall(r"(?m)^(\w+)=(.*)", part)) for part in parts)
-        if not self._head.get("objective", "custom").startswith(_CLASSIFYING):
-            raise SettingsError("this LightGBM model is not a classifier")
+        self._objective, _, settings = self._head.get("objective", "custom").partition(" ")
+        if not self._objective.startswith(_CLASSIFYING):
+            raise refusal("this LightGBM model is not a classifier")
+        if self._objective == "cross_entropy_lambda":
+            raise refusal(f"with cross_entropy_lambda, LightGBM {OTHER_THRESHOLD}")
         if any(tree.get("is_linear") == "1" for tree in self._trees):
-            raise SettingsError("LightGBM's linear trees cannot be converted; use wrap --scores")
+            raise refusal("LightGBM's linear trees cannot be converted")
         self._outputs = int(self._head["num_tree_per_iteration"])
+        slope = re.search(r"sigmoid:(\S+)", settings)
+        self._scale = float(slope[1]) if slope else 1.0
+        if "\naverage_output" in parts[0]:  # A random forest.
+            self._scale *= self._outputs / len(self._trees)
         names = self._booster.feature_name()
         self._describe(model, self._outputs, len(names), None if names[0] == "Column_0" else names)
 
@@ -49,21 +62,47 @@ class LightGbm(Booster):
             raise SettingsError(f"{path} is cut short")
         return cls(lightgbm.Booster(model_str=text))
 
-    def find_categories(self, held: Sequence[set[str]]) -> dict[int, list[Any]]:
-        """LightGBM stores the lists in the order of their columns, but not which columns."""
-        lists = self._booster.pandas_categorical or []
-        # A range stands in brackets, and a set of codes does not.
-        on_codes = [info[0] != "[" for info in self._head["feature_infos"].split()]
-        found: dict[int, list[Any]] = {}
-        for number, names in enumerate(lists):
-            known = set(map(as_category, names))
-            places = range(max(found, default=-1) + 1, len(held) - len(lists) + number + 1)
-            fits = {at: len(held[at] & known) / max(len(held[at]), 1) for at in places}
-            place = max(places, key=lambda at: (fits[at] > 0, on_codes[at]))
-            if not (fits[place] or on_codes[place]):
-                raise DataError(f"no column has the model's categories {listing(map(str, names))}")
-            found[place] = names
-        return found
+    def find_categories(
+        self, held: Sequence[Counter[str] | None], typed: Sequence[int]
+    ) -> dict[int, list[Any]]:
+        """LightGBM stores the lists in the order of their columns, but not which columns.
+
+        Without types, take the placing that leaves the fewest values new to the model.
+        """
+        lists, names = self._booster.pandas_categorical or [], self._booster.feature_name()
+        if not lists or len(typed) == len(lists):
+            return dict(zip(typed, lists, strict=False))
+        # For each number of lists that are placed: the two best ways, each with its misfit.
+        ways: list[dict[tuple[tuple[int, int], ...], float]] = [{(): 0}, *({} for _ in lists)]
+        for place, seen in enumerate(self._head["feature_infos"].split()):
+            plain = _misfit_as_number(held[place], seen)
+            for count in reversed(range(len(ways))):
+                longer = [(misfit + plain, way) for way, misfit in ways[count].items()]
+                if count:
+                    own = _misfit_as_category(held[place], seen, lists[count - 1])
+                    # Where categories are their own codes, it is all one which column has them.
+                    are_codes = lists[count - 1] == list(range(len(lists[count - 1])))
+                    step = () if are_codes else ((place, count - 1),)
+                    longer += [
+                        (misfit + own, way + step) for way, misfit in ways[count - 1].items()
+                    ]
+                ways[count] = {}
+                for misfit, way in sorted(longer):
+                    if len(ways[count]) < 2 and misfit < math.inf:
+                        ways[count].setdefault(way, misfit)
+        if not ways[-1]:
+            known = listing(str(name) for each in lists for name in each)
+            raise refusal(f"the data's columns do not fit the model's categories, {known}")
+        (best, least), *others = ways[-1].items()
+        for other, misfit in others:
+            if misfit - least < _CLEARLY_BETTER:
+                unclear = sorted({names[place] for place, _ in set(best) ^ set(other)})
+                raise refusal(
+                    f"LightGBM does not store which of {listing(unclear)} it took as categories, "
+                    "and their values do not show it; wrap it from Python, with a DataFrame in "
+                    "which the columns have their types"
+                )
+        return {place: lists[number] for place, number in best}
 
     def add_trees(self, graph: Graph, numbers: str, *, is_sparse: bool) -> str:
         marks = np.full(self.n_features_in_, np.nan)
@@ -72,10 +111,50 @@ class LightGbm(Booster):
             marks[_numbers(fields, "split_feature")[kinds == _ZERO_IS_MISSING]] = 0
         trees = [_tree(fields, at % self._outputs) for at, fields in enumerate(self._trees)]
         numbers = missing_where(graph, numbers, marks)
-        return sum_of_trees(trees, numbers, np.zeros(self._outputs), graph)
+        sums = sum_of_trees(trees, numbers, np.zeros(self._outputs), graph)
+        return graph.add("Mul", sums, np.float32(self._scale))
 
-    def margins(self, table: Any) -> NDArray[Any]:
-        return np.asarray(self._booster.predict(table, raw_score=True))
+    def predict_proba(self, table: Any) -> NDArray[Any]:
+        if self._objective == "custom":  # It then has only raw scores.
+            return self.link(self._booster.predict(table).reshape(table.shape[0], -1))
+        found = getattr(self._model, "predict_proba", self._booster.predict)(table)
+        return np.asarray(found if found.ndim == 2 else np.column_stack([1 - found, found]))
+
+    def predict(self, table: Any) -> NDArray[Any]:
+        if self._model is self._booster or self._objective == "custom":
+            return np.asarray(self.classes_[self.predict_proba(table).argmax(axis=1)])
+        return np.asarray(self._model.predict(table))
+
+    def link(self, logits: Floats) -> Floats:
+        return expit(logits) if self._objective == "multiclassova" else super().link(logits)
+
+
+def _misfit_as_number(held: Counter[str] | None, seen: str) -> float:
+    """The share of a column's values that training never saw, if it went in as it is.
+
+    `seen` is what training saw: a range as `[0:9]`, codes as `-1:0:2`, or `none`.
+    """
+    if not held:
+        return 0
+    if not all(map(is_number, held)):
+        return 1
+    if seen == "none":
+        return 0
+    ends = list(map(float, seen.strip("[]").split(":")))
+    low, high = min(ends), max(ends)
+    return (
+        sum(count for value, count in held.items() if not low <= float(value) <= high)
+        / held.total()
+    )
+
+
+def _misfit_as_category(held: Counter[str] | None, seen: str, names: list[Any]) -> float:
+    """The same, if the column went in as the codes of these names."""
+    codes = [] if seen == "none" else map(float, seen.strip("[]").split(":"))
+    if held is None or not all(code.is_integer() and -1 <= code < len(names) for code in codes):
+        return math.inf
+    known = set(map(as_category, names))
+    return sum(count for value, count in held.items() if value not in known) / max(held.total(), 1)
 
 
 def _numbers(fields: dict[str, str], name: str, dtype: type = np.int64) -> NDArray[Any]:

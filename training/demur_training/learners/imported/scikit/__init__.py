@@ -4,18 +4,16 @@ skl2onnx alone works in single precision, which moves values across trees' thres
 missing categories or categorical splits. It converts the steps that have no translation here.
 """
 
-import logging
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from demur.base.errors import DataError, SettingsError
@@ -24,7 +22,13 @@ from demur_training.export.torch_export import quiet
 from demur_training.learners.imported.boosters import as_booster, library_of
 from demur_training.learners.imported.boosters.booster import Booster
 from demur_training.learners.imported.column_tracer import ColumnTracer
-from demur_training.learners.imported.converted import USE_SCORES, Answers, Converted, WrapArguments
+from demur_training.learners.imported.converted import (
+    OTHER_THRESHOLD,
+    Answers,
+    Converted,
+    WrapArguments,
+    refusal,
+)
 from demur_training.learners.imported.feeds import columns_in_file_order
 from demur_training.learners.imported.graphs import Ends, conclude
 from demur_training.learners.imported.preprocessing import table_recipe
@@ -36,26 +40,26 @@ from demur_training.learners.imported.table_columns import (
     table_schema,
 )
 
-logger = logging.getLogger(__name__)
-
 
 def from_scikit_learn(model: Any, given: WrapArguments) -> Converted:
-    """Convert a fitted classifier, search or pipeline."""
-    _check(model, given)
+    """Convert a fitted classifier, search or pipeline, or a booster."""
+    dataset = given.dataset
+    if dataset.kind is not TableSchema:
+        raise DataError(f"this model takes a table, but {dataset.path} is {dataset.kind.plural}")
+    if not isinstance(model, Booster):
+        _check(model)
     *steps, classifier = _steps(model)
     if library_of(classifier) == "catboost":
-        raise SettingsError(f"CatBoost cannot be converted inside a pipeline. {USE_SCORES}")
-    classifier = as_booster(classifier) or classifier
-    model = make_pipeline(*steps, classifier) if steps else classifier
+        raise refusal("CatBoost cannot be converted inside a pipeline")
+    booster = as_booster(classifier)
     classes = model.classes_.tolist()
-    names = _input_names(model, given, classes)
-    columns = ColumnTracer(names, given.dataset)
+    columns = ColumnTracer(_input_names(model, given, classes), dataset)
     current = columns.raw
     for step in steps:
         current = transform(step, current, columns)
-    if isinstance(classifier, Booster):
-        logits = classifier.add_to(current, columns, is_sparse=any(map(_gives_sparse, steps)))
-        ends, method, kind = Ends(logits), "decision_function", classifier.title
+    if booster:
+        logits = booster.add_to(current, columns, is_sparse=any(map(_gives_sparse, steps)))
+        ends, method, kind = Ends(logits), "predict_proba", booster.title
     else:
         ends, method = classify(classifier, current, columns)
         kind = f"a scikit-learn {type(classifier).__name__}"
@@ -63,42 +67,42 @@ def from_scikit_learn(model: Any, given: WrapArguments) -> Converted:
     schema = table_schema(given, find_target(given, list(used), classes), used)
     columns.connect(schema)
 
-    def original(rows: NDArray[Any]) -> Answers:
-        frame = columns.as_frame(rows)
+    def answers(frame: pd.DataFrame) -> Answers:
+        frame = booster.typed(frame) if booster else frame
         is_named = hasattr(model, "feature_names_in_")
         table = frame.set_axis(model.feature_names_in_, axis=1) if is_named else frame.to_numpy()
         try:
             with quiet():
                 scores, labels = getattr(model, method)(table), model.predict(table)
         except Exception as error:  # The user's code may raise anything.
-            raise DataError(f"the model fails on {given.dataset.path}: {error}") from error
-        return Answers.of(scores, len(rows), pd.Index(classes).get_indexer(np.ravel(labels)))
+            raise DataError(f"the model fails on {dataset.path}: {error}") from error
+        return Answers.of(scores, len(frame), pd.Index(classes).get_indexer(np.ravel(labels)))
 
+    own = columns.frame
     return Converted(
-        kind, schema, conclude(columns.graph, ends), ends.last_layer, classes, original
+        kind,
+        schema,
+        conclude(columns.graph, ends),
+        ends.last_layer,
+        classes,
+        original=lambda rows: answers(columns.as_frame(rows)),
+        on_own_rows=None if own is None else lambda places: answers(own.iloc[places]),
+        link=booster.link if booster else None,
     )
 
 
-def _check(model: Any, given: WrapArguments) -> None:
+def _check(model: Any) -> None:
     name = type(model).__name__
     if not is_classifier(model):
-        raise SettingsError(f"this {name} is not a classifier")
+        raise refusal(f"this {name} is not a classifier")
     try:
         check_is_fitted(model)
     except NotFittedError as error:
         raise SettingsError(f"this {name} is not fitted yet") from error
     if any(isinstance(p, CountVectorizer | HashingVectorizer) for p in model.get_params().values()):
-        raise SettingsError(
-            "a pipeline that reads text cannot be converted. Let `demur train` learn from the "
-            f"data, or keep your model. {USE_SCORES}"
-        )
+        raise refusal("a pipeline that reads text cannot be converted; `demur train` takes text")
     if not isinstance(model.classes_, np.ndarray):
         raise SettingsError(f"this {name} predicts several targets; Demur takes one")
-    dataset = given.dataset
-    if dataset.kind is not TableSchema:
-        raise DataError(
-            f"a scikit-learn model takes a table, but {dataset.path} is {dataset.kind.plural}"
-        )
 
 
 def _steps(model: Any) -> list[Any]:
@@ -108,12 +112,8 @@ def _steps(model: Any) -> list[Any]:
     if isinstance(model, FrozenEstimator):
         return _steps(model.estimator)
     if isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV):
-        logger.warning(
-            "Wrapping the model inside this %s, without its threshold. To favour a class, serve "
-            "with a cost policy: demur policy --review-cost 1 --error-cost 2 --miss-cost LABEL=20",
-            type(model).__name__,
-        )
-        return _steps(getattr(model, "estimator_", model.estimator))
+        name = type(model).__name__
+        raise refusal(f"a {name} {OTHER_THRESHOLD}. Wrap its `estimator_` and serve it so")
     return _steps(model.best_estimator_) if hasattr(model, "best_estimator_") else [model]
 
 

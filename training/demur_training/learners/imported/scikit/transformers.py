@@ -18,10 +18,10 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 
 from demur.base.arrays import Flags, Floats
-from demur.base.errors import SettingsError
 from demur_training.export.graph import ML_DOMAIN, OPSET, Graph
 from demur_training.export.torch_export import quiet
 from demur_training.learners.imported.column_tracer import ColumnTracer, TensorColumn
+from demur_training.learners.imported.converted import refusal
 from demur_training.learners.imported.graphs import Session, ports
 
 _ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, preprocessing.TargetEncoder)
@@ -133,7 +133,7 @@ def _impute(
         outputs.update(zip(numeric, columns.of(filled, len(numeric)), strict=True))
     flagged = imputer.indicator_.features_.tolist() if imputer.add_indicator else []
     if set(flagged) & set(text):
-        raise SettingsError("a SimpleImputer with add_indicator cannot be converted for text")
+        raise refusal("a SimpleImputer with add_indicator cannot be converted for text")
     flags = columns.of(graph.cast(with_gaps(flagged)[1], float), len(flagged)) if flagged else []
     return [outputs[at] for at in kept] + flags
 
@@ -231,10 +231,9 @@ def translate(step: Any, inputs: int) -> Translation:
         except Exception as error:  # Converters raise many types.
             failure = error
     cause = str(failure).strip().partition("\n")[0].partition(". ")[0][:200]
-    raise SettingsError(
+    raise refusal(
         f"the step {type(step).__name__} cannot be converted to ONNX ({cause}); a bundle runs no "
-        "Python code, so apply that step to the data and wrap the rest, or export the model to "
-        "ONNX with its own library"
+        "Python code, so apply that step to the data and wrap the rest"
     ) from failure
 
 
