@@ -28,11 +28,13 @@ def gist(result):
     return pytest.approx(result["confidence"], abs=1e-5), result["warnings"]
 
 
-@pytest.mark.parametrize("mark", [None, ".", ","])
+@pytest.mark.parametrize("mark", [".", ","])
 def test_every_door_reads_a_row_alike(mark, tmp_path):
     stored, bundle = read_bundle(LOANS_BUNDLE), tmp_path / "loans"
     schema = stored.manifest.input
-    schema = schema.model_validate(schema.model_dump() | {"decimal_mark": mark})
+    schema = schema.changed(
+        columns=[c.model_dump() | {"decimal_mark": mark} for c in schema.columns]
+    )
     manifest = stored.manifest.model_copy(update={"input": schema})
     write_bundle(replace(stored, manifest=manifest), bundle, str)
     predictor = Predictor(bundle)
@@ -78,6 +80,8 @@ def test_python_takes_nan_for_missing_and_a_typed_cell_for_itself(tmp_path):
     (tmp_path / "rows.jsonl").write_text(json.dumps(row | {"income": 48.125}))
     decision = json.loads(demur("predict", LOANS_BUNDLE, tmp_path / "rows.jsonl").stdout)
     assert decision["warnings"] == [{"code": "unusual_value", "field": "income"}]
+    [as_text] = Predictor(LOANS_BUNDLE).predict([row | {"income": "48.125"}])
+    assert as_text.u_score == pytest.approx(decision["u_score"])
 
 
 def test_one_bad_row_costs_that_row_and_ids_come_back_as_they_were(tmp_path):

@@ -12,3 +12,13 @@ def upgrade(document: dict[str, Any], calibration: Tensors) -> None:
         calibration["probabilities"] = shared_doubt(
             calibration["predicted"], calibration["confidence"], len(document["classes"])
         )
+    if document["format_version"] < 4:
+        schema = document["input"]
+        columns = schema.get("columns", ())
+        table_mark = schema.pop("decimal_mark", None) or "."
+        for column in columns:
+            if column["type"] == "number":
+                column.setdefault("decimal_mark", table_mark)
+            if column["type"] == "text":
+                column["as_written"] = True
+                column["optional"] = any(other["type"] != "text" for other in columns)

@@ -10,11 +10,11 @@ from demur.client.endpoint import Endpoint, Steps
 from demur.client.errors import BatchError, ServiceError
 from demur.contract.decision import Decision, Failure
 from demur.contract.prediction import Results
-from demur.inputs import KINDS, Input, check_is_several, kind_of
+from demur.inputs import KINDS, Frame, Input, kind_of, several
 
 # Well within the service's default limits, so that a request is soon answered and cheap to repeat.
 _MAX_INPUTS = 256
-_MAX_SLOW_INPUTS = 32
+_MAX_LARGE_INPUTS = 32
 _MAX_BYTES = 8 * 2**20
 
 
@@ -26,19 +26,16 @@ class _Instance(NamedTuple):
 
 def predict(
     endpoint: Endpoint,
-    inputs: Iterable[Input],
+    inputs: Iterable[Input] | Frame,
     *,
     ids: Iterable[object] | None = None,
     details: bool = False,
 ) -> Steps[list[Decision]]:
-    """Decide on images (paths, bytes, PIL images or arrays) or on feature dictionaries.
+    """Decide on images (paths, bytes, PIL images or arrays), dictionaries or a DataFrame's rows.
 
     If any is bad, the others are still decided, and a BatchError holds every result.
     """
-    check_is_several(inputs)
-    if hasattr(inputs, "columns"):
-        raise InputError("predict takes a list of inputs; pass a data frame's to_dict('records')")
-    sources = list(inputs)  # Here and now, since the steps may run on another thread.
+    sources = list(several(inputs))  # Here and now, since the steps may run on another thread.
     if isinstance(ids, str):
         raise InputError("ids takes a list, with one id for each input")
     names = [None] * len(sources) if ids is None else [i if i is None else str(i) for i in ids]
@@ -56,12 +53,10 @@ class _Prediction:
         self._unread = self._instances(sources, ids)
         self._unsent: deque[_Instance] = deque()
         self._results: dict[int, Decision | Failure] = {}
-        are_quick = any(
-            kind.is_source(first) and not kind.is_slow_to_encode
-            for first in sources[:1]
-            for kind in KINDS
+        are_small = any(
+            k.is_source(first) and not k.is_large for first in sources[:1] for k in KINDS
         )
-        self._usual_count = _MAX_INPUTS if are_quick else _MAX_SLOW_INPUTS
+        self._usual_count = _MAX_INPUTS if are_small else _MAX_LARGE_INPUTS
         self._count = self._usual_count
 
     def steps(self) -> Steps[list[Decision]]:

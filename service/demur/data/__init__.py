@@ -1,8 +1,9 @@
 """Users' data sets: reading them, checking them, and scoring them in bulk."""
 
-from demur.data.dataset import Dataset, Frame, Source, SourceLike, as_source
+from demur.data.dataset import Dataset, Source, SourceLike, as_source
 from demur.data.labels import class_indices
 from demur.data.readers.paths import held_out_parts, read_for_model, read_for_training
+from demur.inputs import Frame
 
 __all__ = [
     "Dataset",

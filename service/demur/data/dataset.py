@@ -2,17 +2,17 @@
 
 import logging
 import os
-import sys
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Literal, Protocol, overload
+from typing import Literal, overload
 
 from demur.base.errors import DataError
-from demur.inputs import Input, InputKind
+from demur.inputs import Frame, Input, InputKind
 from demur.inputs.table.cells import Cell
+from demur.inputs.table.frames import is_frame
 
 logger = logging.getLogger(__name__)
 
@@ -20,15 +20,6 @@ logger = logging.getLogger(__name__)
 Part = Literal["train", "test"]
 
 FRAME = Path("the DataFrame")  # What messages call one.
-
-
-class Frame(Protocol):
-    """A DataFrame of pandas or of Polars. Demur imports neither to read one."""
-
-    @property
-    def columns(self) -> Any: ...
-
-
 Source = Path | Frame
 SourceLike = str | os.PathLike[str] | Frame
 
@@ -37,10 +28,8 @@ def as_source(data: object) -> Source:
     """Check what a caller gave as data."""
     if isinstance(data, str | os.PathLike):
         return Path(data)
-    for library in filter(None, map(sys.modules.get, ("pandas", "polars"))):
-        if isinstance(data, library.DataFrame):
-            frame: Frame = data
-            return frame
+    if is_frame(data):
+        return data
     raise DataError(
         f"expected a path, or a DataFrame of pandas or Polars, not {type(data).__name__}"
     )

@@ -84,11 +84,11 @@ def _shown_mark(amounts: Mapping[str, Amount], where: str) -> DecimalMark | None
     return next((mark for mark in MARKS if mark in only), None)
 
 
-def _likely_mark(amounts: Mapping[str, Amount], where: str) -> DecimalMark | None:
+def _likely_mark(amounts: Mapping[str, Amount], where: str) -> DecimalMark:
     """For a column whose every separator stands before three digits."""
     unclear = {text: amount for text, amount in amounts.items() if amount.is_ambiguous}
     if not unclear:
-        return None
+        return "."
     example = next(iter(unclear))
     as_decimals, as_thousands = MARKS if "." in example else MARKS[::-1]
     bare = [abs(each.by_mark["."]) for each in amounts.values() if not each.is_ambiguous]
@@ -184,7 +184,7 @@ def warn_of_other_notation(dataset: Dataset, schema: TableSchema) -> None:
         own: str | None
         found: Mapping[str, Mapping[Any, object]]
         if column.type == "number":
-            own = column.decimal_mark or schema.decimal_mark or "."
+            own = column.decimal_mark
             found = {t: each.by_mark for t, each in _amounts(_sample(cells)).items()}
         elif column.type == "date" and column.order:
             own, found = column.order, _dates(_sample(cells))

@@ -8,6 +8,7 @@ from itertools import combinations, pairwise
 from typing import TypeVar
 
 import numpy as np
+import regex
 
 from demur.base.errors import DataError, listing, suggestion
 from demur.data import Dataset
@@ -18,17 +19,19 @@ from demur.inputs.table.cells import Cell, as_category, is_missing_number, name_
 from demur.inputs.table.columns import CategoryColumn, Column, DateColumn, NumberColumn, TextColumn
 from demur.inputs.table.numbers import read_amount
 from demur.inputs.table.text import TextReader
+from demur.inputs.table.visible import visible
 
 _ID_NAME = re.compile(
     r"(?i:(^|[^a-z])(id|uuid|index|key|unnamed)($|[^a-z])|[^a-z](no|nr|number)\.?$)|[a-z](Id|ID)$"
 )
+# A word, or about one in a script that is written without spaces.
+_WORD = regex.compile(r"\p{Line_Break=SA}{4}|[\u3040-\u9fff]{2}|(?<!\S)\p{L}")
 _PADDED_CODE = re.compile(r"0\d+")
 _DECIMAL = re.compile(r"(\d+)[.,](\d+)")
 _MANY_VALUES = 20
+_OWN_VALUES = "most rows have a value of their own, as ids do"
 _LONG_CODE = 1e15
 _TEXT_LIMITS = 1024, 4096
-# A word, or about one in a script that is written without spaces.
-_WORD = re.compile(r"[\u0e00-\u0eff]{4}|[\u3040-\u9fff]{2}|(?<!\S)[^\W\d_]")
 
 Schema = TypeVar("Schema", bound=InputKind)
 
@@ -69,32 +72,34 @@ def infer_schema(
     columns = []
     for column in _typed_columns(dataset, names, choices, report):
         name, cells = column.name, dataset.columns[column.name]
-        if name not in wanted and (flaw := _flaw(column, cells)):
-            report(f"Leaving out the column {name!r}: {flaw}. --keep uses it anyway.")
+        if name not in wanted and (flaw := _flaw(column, cells, dataset)):
+            as_text = ", and --text reads it as text" if flaw == _OWN_VALUES else ""
+            report(f"Leaving out the column {name!r}: {flaw}. --keep uses it anyway{as_text}.")
             continue
         columns.append(column)
         if name not in wanted and (doubt := _doubt(column, cells, dataset)):
             report(f"The column {name!r} {doubt}.")
     if not columns:
-        raise DataError(f"{dataset.path} has no usable column besides the target")
+        raise DataError(
+            f"{dataset.path} has no usable column besides the target; if one holds text, name it "
+            "with --text"
+        )
     used = {column.name for column in columns}
-    marks = {column.decimal_mark for column in columns if column.type == "number"}
     return TableSchema(
         columns=tuple(columns),
         target=dataset.target or "",
         ignored=tuple(name for name in dataset.columns if name not in used),
         text=text_reader(dataset, columns),
         has_header=has_header,
-        decimal_mark=marks.pop() if len(marks) == 1 else None,
     )
 
 
 def text_reader(dataset: Dataset, columns: Sequence[Column]) -> TextReader | None:
     """One that reads well past the length of nearly all of these texts. It has no encoder yet."""
-    texts = [dataset.columns[column.name] for column in columns if column.type == "text"]
+    texts = [map(c.read, dataset.columns[c.name]) for c in columns if c.type == "text"]
     if not texts:
         return None
-    lengths = [sum(len(str(cell)) + 1 for cell in row) for row in zip(*texts, strict=True)]
+    lengths = [sum(len(text) + 1 for text in row) for row in zip(*texts, strict=True)]
     return TextReader(max_characters=int(np.clip(2 * np.quantile(lengths, 0.99), *_TEXT_LIMITS)))
 
 
@@ -130,9 +135,13 @@ def _typed_columns(
         elif types[name] == "text":
             columns.append(TextColumn(name=name, has_missing=False).refitted(cells))
         else:
-            apart = name in choices.category or bool(_padded_decimals(cells))
+            are_codes = name in choices.category
             blank = CategoryColumn(
-                name=name, has_missing=False, categories=(), keeps_decimals=apart
+                name=name,
+                has_missing=False,
+                categories=(),
+                keeps_decimals=are_codes or bool(_padded_decimals(cells)),
+                keeps_case=are_codes,
             )
             columns.append(blank.refitted(cells))
     return columns
@@ -177,7 +186,8 @@ def _are_texts(cells: Sequence[Cell]) -> bool:
     distinct = list(dict.fromkeys(filled))
     if len(distinct) <= _MANY_VALUES:
         return False
-    words = np.mean([len(_WORD.findall(text[:200])) for text in distinct[:500]])
+    sample = (visible(text, entities=False)[:200] for text in distinct[:500])
+    words = np.mean([len(_WORD.findall(text)) for text in sample])
     share = len(distinct) / len(filled)
     return bool((words >= 1.8 and share > 0.5) or (words >= 5 and share > 0.1))
 
@@ -219,17 +229,20 @@ def _check_every_cell(column: NumberColumn | DateColumn, dataset: Dataset) -> No
         )
 
 
-def _flaw(column: Column, cells: list[Cell]) -> str | None:
+def _flaw(column: Column, cells: list[Cell], dataset: Dataset) -> str | None:
     """Say why a column cannot help on new rows."""
     distinct = len(set(cells))
     if distinct == 1:
         return "it has one value"
-    if column.type == "category" and len(column.categories) > max(_MANY_VALUES, len(cells) / 2):
-        return "most rows have a value of their own, as ids do"
+    is_named_id, rows = bool(_ID_NAME.search(column.name)), len(cells)
+    if is_named_id and distinct > _MANY_VALUES:  # Rows may have been copied, ids and all.
+        rows = len(set(zip(*dataset.columns.values(), strict=True)))
+    if column.type == "category" and len(column.categories) > max(_MANY_VALUES, rows / 2):
+        return _OWN_VALUES
     if column.type == "number" and all(str(cell).removesuffix(".0").isdecimal() for cell in cells):
         counts_rows = distinct == len(cells) == column.maximum - column.minimum + 1
         rises = len(cells) > _MANY_VALUES and all(a < b for a, b in pairwise(map(float, cells)))
-        if counts_rows or rises or (_ID_NAME.search(column.name) and distinct > len(cells) / 2):
+        if counts_rows or rises or (is_named_id and distinct > rows / 2):
             return "it looks like a row id"
     return None
 
@@ -245,11 +258,11 @@ def _doubt(column: Column, cells: list[Cell], dataset: Dataset) -> str | None:
             f"has {listing(padded)}, which as numbers are equal; if they are codes, pass --category"
         )
     if column.type == "category":
-        spellings = Counter(category.casefold() for category in column.categories)
-        alike = [category for category in column.categories if spellings[category.casefold()] > 1]
-        if alike:
-            names = listing(sorted(alike, key=str.casefold), limit=4)
-            return f"has {names} as separate categories; respell them if they mean the same"
+        spellings = {str(cell) for cell in set(cells)}.difference(column.categories)
+        keys = set(map(str.casefold, column.categories))
+        if merged := sorted(each for each in spellings if each.casefold() in keys):
+            names = listing(merged, limit=4)
+            return f"has {names} in another case too, as one value; --category keeps them apart"
     if not dataset.group and _ID_NAME.search(column.name) and len(set(cells)) > _MANY_VALUES:
         return "looks like an id that rows share; if they are not independent, pass it to --group"
     return None

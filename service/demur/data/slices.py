@@ -14,6 +14,7 @@ from demur.base.arrays import Flags, Indices
 from demur.base.errors import DataError, suggestion
 from demur.bundle import Bundle
 from demur.data.scoring import ScoredData
+from demur.inputs import TableSchema, columns_of
 from demur.inputs.table.cells import Cell, as_category, name_key
 from demur.inputs.table.columns import Column, NumberColumn, RangeColumn
 from demur.selection.bounds import interval
@@ -71,9 +72,8 @@ def slices_by(
     dataset, outcomes = scored.dataset, scored.outcomes
     cells = {**dataset.other_columns, **dataset.columns}
     spellings = {name_key(name): name for name in cells}
-    types = {name_key(column.name): column for column in bundle.manifest.input.columns}
-    answered = rule.answers(outcomes)
-    wrong = answered & (rule.labels(outcomes) != outcomes.label)
+    types = {name_key(column.name): column for column in columns_of(bundle.manifest.input)}
+    answered, wrong = rule.answers(outcomes), rule.errors(outcomes)
     slices = []
     for key, asked in {name_key(name): name for name in columns}.items():
         if key not in spellings:
@@ -96,15 +96,13 @@ def worst_slices(bundle: Bundle, scored: ScoredData, rule: Rule) -> WorstSlices:
     # Imported here, as it is slow to load and serving has no use for it.
     from scipy.stats import hypergeom
 
-    schema, present = (
-        bundle.manifest.input,
-        {*scored.dataset.other_columns, *scored.dataset.columns},
-    )
-    names = [column.name for column in schema.columns if column.type != "text"]
-    names += [name for name in schema.carried if name in present]
+    schema, names = bundle.manifest.input, []
+    if isinstance(schema, TableSchema):
+        names = [column.name for column in schema.columns if column.type != "text"]
+        names += [name for name in schema.carried if name in scored.dataset.other_columns]
     slices = slices_by(names, bundle, scored, rule)
     answered = rule.answers(scored.outcomes)
-    errors = np.sum(answered & (rule.labels(scored.outcomes) != scored.outcomes.label))
+    errors = rule.errors(scored.outcomes).sum()
     examined = [each for each in slices if each.answered >= _FEWEST_ANSWERS]
     wrong, sizes = np.array([(each.wrong, each.answered) for each in examined]).reshape(-1, 2).T
     chances = hypergeom.sf(wrong - 1, answered.sum(), errors, sizes)
@@ -147,7 +145,7 @@ def _measure(
 
 def _divide(cells: list[Cell], column: Column) -> Iterator[tuple[str, Flags]]:
     """Yield the name of each slice that has a case, and flags for its cases."""
-    slices = _by_value(cells)
+    slices = _by_value(list(map(column.spelt, cells)) if column.type == "category" else cells)
     if isinstance(column, RangeColumn):
         values = column.read_distinct(cells)
         if len(values) == len(set(cells)):

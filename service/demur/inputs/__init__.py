@@ -1,6 +1,6 @@
 """Turn an image or a row into the model's tensor. Training and serving share this code."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated
 
 from pydantic import Field
@@ -11,11 +11,13 @@ from demur.inputs.image.decoding import ImageSource
 from demur.inputs.image.schema import ImageSchema
 from demur.inputs.kind import InputKind
 from demur.inputs.table.columns import Column
+from demur.inputs.table.frames import Frame, frame_columns, is_frame
 from demur.inputs.table.schema import TableSchema
 
 __all__ = [
     "Batch",
     "Encoded",
+    "Frame",
     "ImageSchema",
     "Input",
     "InputKind",
@@ -44,6 +46,20 @@ def kind_of(source: object) -> type[InputKind]:
     raise InputError(
         f"expected a path, bytes, a PIL image or a dictionary, not {type(source).__name__}"
     )
+
+
+def several(inputs: Iterable[Input] | Frame) -> Iterable[Input]:
+    """Take a DataFrame by its rows. Refuse one input in the place of a list."""
+    if is_frame(inputs):
+        columns = list(frame_columns(inputs))
+        names = [column.name for column in columns]
+        if len(set(names)) < len(names):
+            raise InputError("the DataFrame has two columns of one name; rename or remove one")
+        rows = zip(*(column.values for column in columns), strict=True)
+        return (dict(zip(names, row, strict=True)) for row in rows)
+    if not isinstance(inputs, Iterable) or any(kind.is_single(inputs) for kind in KINDS):
+        raise InputError("predict takes a list of inputs; put a single one in a list")
+    return inputs
 
 
 def check_is_several(inputs: object) -> None:

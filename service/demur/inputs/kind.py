@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
 from demur.base.arrays import Tensors
 from demur.inputs.encoded import UNUSUAL_VALUE as UNUSUAL_VALUE
@@ -179,8 +179,3 @@ class InputKind(BaseModel, ABC):
     def with_files(self, files: Mapping[str, bytes]) -> Self:
         """Return the schema, complete with what `files()` gave when the bundle was written."""
         return self
-
-
-def later_field(default: object, description: str) -> Any:
-    """A field that is stored only when used, so that other bundles keep an older format."""
-    return Field(default=default, description=description, exclude_if=lambda v: v == default)

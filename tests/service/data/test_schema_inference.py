@@ -68,7 +68,7 @@ def test_doubtful_columns_are_used_and_named(tmp_path, capsys):
     findings = capsys.readouterr().out
     assert "patient_id" in schema.names
     assert "'patient_id' looks like an id that rows share" in findings
-    assert "'clerk', 'Clerk' as separate categories" in findings
+    assert "'Clerk' in another case too, as one value" in findings
 
 
 def test_a_date_column_is_a_date_or_refused_by_row(tmp_path):
@@ -117,6 +117,7 @@ def test_numbers_in_doubt_are_refused_by_name(tmp_path, cells, message):
         (["99887701", "99887702", "99887703"], {}),
         (["250", "250.0", "250.00", "V45.1"], {}),
         (["1.1", "1.10", "1,2"], {"category": ["X"]}),
+        (["a", "A", "b"], {"category": ["x", "outcome"]}),
     ],
 )
 def test_codes_are_kept_apart(tmp_path, cells, choices):
@@ -134,9 +135,25 @@ def test_a_wrong_guess_is_hinted_at_and_can_be_overruled(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     "cells",
-    [["True", "false", "TRUE", "0"], ["New York", "Ulm", "New\u00a0York", "\uff35lm"]],
+    [
+        ["True", "false", "TRUE", "0"],
+        ["New York", "Ulm", "New\u00a0York", "\uff35lm"],
+        ["Leeds", "York", "leeds", "YORK"],
+    ],
 )
 def test_spellings_of_one_value_make_one_category(tmp_path, cells):
     column = column_of(tmp_path, cells)
     assert len(column.categories) == 2
     assert [column.encode(cell) for cell in cells[:2]] == [column.encode(c) for c in cells[2:]]
+
+
+def test_an_id_is_left_out_though_its_rows_were_copied(tmp_path):
+    assert "id" in infer(tmp_path, loans(100) * 3)[0].ignored
+
+
+def test_sentences_without_spaces_are_text_and_other_strings_are_pointed_there(tmp_path, capsys):
+    words = ["សួស្តីលោក", "ខ្ញុំចង់បាន", "លុយវិញ", "ឥឡូវនេះ", "សូមជួយ"]
+    sentences = [a + b + c for a in words for b in words for c in words]
+    assert column_of(tmp_path, sentences).type == "text"
+    assert column_of(tmp_path, [f"CAFE*{n}7 {n}" for n in range(100)]).name != "x"
+    assert "--text reads it as text" in capsys.readouterr().out

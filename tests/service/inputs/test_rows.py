@@ -106,15 +106,11 @@ def test_a_value_is_warned_of_well_before_it_is_unfamiliar(income):
 @pytest.mark.parametrize(
     ("trained", "text", "number"),
     [
-        ({"decimal_mark": ",", "minimum": 700, "maximum": 6000}, "5.200", 5200),
-        ({"decimal_mark": ",", "minimum": 1, "maximum": 3}, "1.250", 1.25),
-        ({"decimal_mark": ".", "minimum": 1, "maximum": 9000}, "5.200", 5.2),
-        ({"decimal_mark": ".", "minimum": 1, "maximum": 9000}, "5,25", 5.25),
-        ({"minimum": 8000, "maximum": 200_000}, "48,000", 48_000),
+        ({"minimum": 8000, "maximum": 200_000}, "45.125", 45.125),
         ({"minimum": 8000, "maximum": 200_000}, "9,000,000", 9e6),
-        ({"minimum": 10**7, "maximum": 10**8}, "4,800", None),
-        ({"minimum": 0.02, "maximum": 0.1}, "5%", 0.05),
-        ({"minimum": 0, "maximum": 100}, "5%", None),
+        ({"minimum": 1, "maximum": 9000}, "5,25", 5.25),
+        ({"decimal_mark": ",", "minimum": 1, "maximum": 9000}, "5.25", 5.25),
+        ({"minimum": 0.02, "maximum": 0.1}, "5%", None),
         ({"minimum": 0, "maximum": 100, "unit": "$"}, "5 €", None),
         ({"minimum": 0, "maximum": 1}, "True", 1),
         ({"minimum": 0, "maximum": 2}, "True", None),
@@ -127,3 +123,12 @@ def test_another_notation_is_converted_only_where_it_is_certain(trained, text, n
             TableSchema(columns=(column,), target="y").encode({"x": text})
     else:
         assert column.read(text) == number
+
+
+@pytest.mark.parametrize("size", [0.001, 1, 1000, 10**7])
+@pytest.mark.parametrize(("mark", "numbers"), [(".", [1.25, 1250]), (",", [1250, 1.25])])
+def test_the_size_of_a_column_never_decides_what_a_value_means(size, mark, numbers):
+    column = NumberColumn(
+        name="x", has_missing=False, minimum=size, maximum=2 * size, decimal_mark=mark
+    )
+    assert [column.read("1.250"), column.read("1,250")] == numbers

@@ -16,9 +16,10 @@ import chardet
 import numpy as np
 
 from demur.base.errors import DataError, SettingsError
-from demur.data.dataset import FRAME, Frame, Source
+from demur.data.dataset import FRAME, Source
 from demur.data.readers.delimited import split_text
 from demur.inputs.table.cells import Cell, name_key, plain_value
+from demur.inputs.table.frames import Frame, frame_columns
 
 logger = logging.getLogger(__name__)
 
@@ -98,6 +99,8 @@ def decode(path: Path, content: bytes) -> str:
 def _as_cell(value: object) -> Cell:
     if type(value) is int or (type(value) is float and value == value):
         return value
+    if type(value) is str:
+        return sys.intern(value.strip())
     if isinstance(value, bytes):  # Some writers of Parquet store strings so.
         value = value.decode(errors="replace")
     elif isinstance(value, Decimal):
@@ -114,26 +117,15 @@ def _as_cell(value: object) -> Cell:
     return "" if plain is None else str(value)
 
 
-def _typed_rows(names: Iterable[object], columns: Iterable[tuple[list[Any], bool]]) -> list[Row]:
-    """Each column comes with whether it is in single precision."""
-
-    def cells(values: list[Any], is_single: bool) -> list[Cell]:
-        found = list(map(_as_cell, values))
-        # NumPy knows a single-precision 0.1 as 0.1, and Python as 0.10000000149.
-        return [each and float(str(np.float32(each))) for each in found] if is_single else found
-
-    header = [str(name).strip() for name in names]
-    return [header, *zip(*(cells(*each) for each in columns), strict=True)]
+def _rows(names: Iterable[str], columns: Iterable[Iterable[object]]) -> list[Row]:
+    cells = (map(_as_cell, values) for values in columns)
+    return [[name.strip() for name in names], *zip(*cells, strict=True)]
 
 
 def _read_frame(frame: Frame) -> Grid:
-    """Through what pandas and Polars share, so that neither is imported."""
-    series = frame.get_columns() if hasattr(frame, "get_columns") else [s for _, s in frame.items()]
-    types = [str(each.dtype).lower() for each in series]
-    are_single = (each in ("float32", "float[pyarrow]") for each in types)
-    rows = _typed_rows(frame.columns, zip((s.to_list() for s in series), are_single, strict=True))
-    typed = zip(map(str, rows[0]), types, strict=True)
-    categorical = frozenset(name for name, each in typed if each.startswith(("categor", "enum")))
+    columns = list(frame_columns(frame))
+    rows = _rows((each.name for each in columns), (each.values for each in columns))
+    categorical = frozenset(each.name.strip() for each in columns if each.is_categorical)
     return Grid(FRAME, rows, categorical=categorical, frame=frame)
 
 
@@ -141,13 +133,10 @@ def _read_parquet(path: Path, parts: Sequence[Path]) -> Grid:
     import pyarrow.parquet
 
     table = pyarrow.parquet.read_table(list(parts) or path)
-    own = [
-        at for at, name in enumerate(table.column_names) if not name.startswith("__index_level_")
-    ]
-    table = table.select(own)
-    rows = _typed_rows(
-        table.column_names, ((c.to_pylist(), c.type == "float") for c in table.columns)
-    )
+    names = [name for name in table.column_names if not name.startswith("__index_level_")]
+    # NumPy knows a single-precision 0.1 as 0.1, and Python as 0.10000000149.
+    columns = (c.to_numpy() if c.type == "float" else c.to_pylist() for c in table.select(names))
+    rows = _rows(names, columns)
     described = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
     features = described.get("info", {}).get("features", {})
     return Grid(

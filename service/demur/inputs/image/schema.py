@@ -14,6 +14,7 @@ from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from demur.base.errors import InputError
+from demur.inputs.encoded import UNUSUAL_VALUE, Encoded, InputWarning
 from demur.inputs.image import review
 from demur.inputs.image.decoding import (
     ImageSource,
@@ -26,16 +27,12 @@ from demur.inputs.image.decoding import (
     room_for,
 )
 from demur.inputs.kind import (
-    UNUSUAL_VALUE,
     Element,
     ElementType,
-    Encoded,
     InputKind,
-    InputWarning,
     KeptInput,
     Occlusion,
     Preview,
-    later_field,
 )
 from demur.inputs.table.columns import Column
 
@@ -106,9 +103,13 @@ class ImageSchema(InputKind):
     size: PositiveInt
     channels: Literal[1, 3] = 3
     target: str | None = Field(default=None, description="The label column of an image list.")
-    framing: Framing | None = later_field(None, "A wrapped model's, in place of the centre square.")
-    whole_image: bool = later_field(False, "Whether it is squeezed into the square, and not cut.")
-    bits: int = later_field(16, "How many bits of 16 the training images used.")
+    framing: Framing | None = Field(
+        default=None, description="A wrapped model's, in place of the centre square."
+    )
+    whole_image: bool = Field(
+        default=False, description="Whether it is squeezed into the square, and not cut."
+    )
+    bits: int = Field(default=16, description="How many bits of 16 the training images used.")
 
     def encode(self, source: object) -> Encoded:
         if isinstance(source, Mapping):

@@ -1,5 +1,6 @@
 """What one value of a table means, whether it came from a file, JSON or Python."""
 
+import hashlib
 import math
 import re
 import unicodedata
@@ -38,11 +39,20 @@ def as_category(value: object) -> str | None:
         raise ValueError(f"expected a string, not a {type(value).__name__}")
     if isinstance(value, float | np.floating) and not math.isfinite(value):
         raise ValueError("expected a string, or null for a missing value")
-    text = _composed(str(value).strip())
+    text = composed(str(value).strip())
     whole = _WHOLE_DECIMAL.fullmatch(text)
     if whole:
         return whole[1]
     return None if text in _MISSING else text
+
+
+def pseudonym(value: object) -> str | None:
+    """Equal for equal ids, without showing them. A pseudonym is its own."""
+    plain = plain_value(value)
+    text = None if plain is None else as_category(str(plain))
+    if text is None or re.fullmatch(r"g-[0-9a-f]{16}", text):
+        return text
+    return f"g-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:16]}"
 
 
 def as_truth(text: str) -> bool | None:
@@ -59,7 +69,7 @@ def folded(text: str) -> str:
 
 def name_key(name: str) -> str:
     """Reduce a column's name to what identifies it, whatever its case or padding."""
-    return folded(_composed(name)).casefold()
+    return folded(composed(name)).casefold()
 
 
 def is_missing_number(text: str) -> bool:
@@ -70,7 +80,7 @@ def is_number(text: str) -> bool:
     return _NUMBER.fullmatch(text.replace("\N{MINUS SIGN}", "-")) is not None
 
 
-def _composed(text: str) -> str:
+def composed(text: str) -> str:
     """Unicode's NFC, except for a pile of marks, which Python sorts in quadratic time."""
     if text.isascii() or _PILE_OF_MARKS.search(text):
         return text

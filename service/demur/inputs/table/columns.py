@@ -22,22 +22,31 @@ from pydantic import BaseModel, ConfigDict, Field
 from demur.base.arrays import Floats, Indices
 from demur.base.errors import listing
 from demur.inputs.encoded import OUT_OF_RANGE, UNUSUAL_VALUE
-from demur.inputs.kind import ElementType, later_field
-from demur.inputs.table.cells import Cell, as_category, as_truth, folded, is_missing_number
+from demur.inputs.kind import ElementType
+from demur.inputs.table.cells import (
+    Cell,
+    as_category,
+    as_truth,
+    folded,
+    is_missing_number,
+    name_key,
+)
 from demur.inputs.table.dates import DateOrder, as_days
-from demur.inputs.table.numbers import Amount, DecimalMark, read_amount
+from demur.inputs.table.numbers import LONGEST_NUMBER, DecimalMark, read_amount
+from demur.inputs.table.visible import visible, writable
 
 MISSING_CODE = 1
 REFUSED = "refused"  # In the place of a warning's code.
 
 # As shares of the training range's width: how far beyond it a number is unusual, and out of range.
 _UNUSUAL_MARGIN, _RANGE_MARGIN = 0.05, 0.5
-# The two readings of 1,234 are a thousand times apart, so a loose test tells them apart.
-_PLAUSIBLE_FACTOR = 5
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _DATE_MARGIN_DAYS = 3653
 _STAND_INS = 5
 _LONGEST_MARK = 10  # Of a missing value, with its padding.
+_LONGEST_CELL, _LONGEST_TEXT = 1_000, 10_000  # As much as is kept for a reviewer.
+_USUAL_GAPS: dict[Cell, Cell] = dict.fromkeys(("", "?", "NA", "N/A", "NULL", "null"), math.nan)
+_SWAP_MARKS = str.maketrans(".,", ",.")
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 
 
@@ -74,6 +83,10 @@ class ColumnType(BaseModel, ABC):
     @abstractmethod
     def example(self) -> object:
         """A value that a caller might send."""
+
+    def shown(self, value: str) -> tuple[str, int]:
+        """Return a value for a reviewer, and how many of its characters are worth keeping."""
+        return shown_cell(value)
 
     def as_cell(self, value: object) -> object:
         """Return what to write in a CSV file, so that it is read as this value."""
@@ -170,8 +183,8 @@ class NumberColumn(RangeColumn):
     element_type = "FP64"
 
     type: Literal["number"] = "number"
-    decimal_mark: DecimalMark | None = later_field(None, "The training file's, if it showed one.")
-    unit: str | None = later_field(None, "A currency, or the percent sign.")
+    decimal_mark: DecimalMark = Field(default=".", description="The other mark groups thousands.")
+    unit: str | None = Field(default=None, description="A currency, or the percent sign.")
 
     def read(self, value: object) -> float | None:
         if value is None or (isinstance(value, str) and is_missing_number(value)):
@@ -226,34 +239,23 @@ class NumberColumn(RangeColumn):
             if truth is None:
                 raise ValueError("expected a number, or null for a missing value")
             return truth
-        number = self._by_mark(amount, text)
         if amount.unit == "%" and self.unit is None:
-            fitting = {each for each in (number, number / 100) if self._is_plausible(each)}
-            if len(fitting) != 1:
-                raise ValueError("training saw no percentages here; give the number as it did")
-            return fitting.pop()
+            raise ValueError("training saw no percentages here; give the number as it did")
         if amount.unit and self.unit not in (None, amount.unit):
             raise ValueError(f"expected a number in {self.unit}, as in training")
-        return number
+        # What does not fit the column's own mark fits only the other, and so has one meaning.
+        return amount.by_mark.get(self.decimal_mark, next(iter(amount.by_mark.values())))
 
-    def _by_mark(self, amount: Amount, text: str) -> float:
-        """The column's own decimal mark decides. Failing that, the size of its numbers does."""
-        if not amount.is_ambiguous:
-            return next(iter(amount.by_mark.values()))
-        own = amount.by_mark[self.decimal_mark or "."]
-        if self.decimal_mark and self.decimal_mark in text:
-            return own
-        for number in (own, *amount.by_mark.values()):
-            if self._is_plausible(number):
-                return number
-        if self.decimal_mark is None and "," in text:
-            raise ValueError("its comma may mark decimals or thousands; write it without grouping")
-        return own
-
-    def _is_plausible(self, number: float) -> bool:
-        sizes = abs(self.minimum), abs(self.maximum)
-        smallest = 0 if self.minimum <= 0 <= self.maximum else min(sizes)
-        return smallest / _PLAUSIBLE_FACTOR <= abs(number) <= max(sizes) * _PLAUSIBLE_FACTOR
+    def _plain_numbers(self, cells: Sequence[Cell]) -> Floats:
+        texts = [cell for cell in cells if type(cell) is str]
+        letters = "".join(texts)
+        is_short = max(map(len, texts), default=0) <= LONGEST_NUMBER
+        if is_short and letters.isascii() and "_" not in letters:  # Python reads more than we do.
+            if self.decimal_mark == ",":
+                cells = [c.translate(_SWAP_MARKS) if type(c) is str else c for c in cells]
+            with suppress(ValueError, OverflowError):
+                return np.fromiter(map(float, map(_USUAL_GAPS.get, cells, cells)), np.float64)
+        return super()._plain_numbers(cells)
 
 
 class DateColumn(RangeColumn):
@@ -290,8 +292,9 @@ class CategoryColumn(ColumnType):
 
     type: Literal["category"] = "category"
     categories: tuple[str, ...]
-    exact: bool = later_field(False, "Whether a respelling, as in case or spaces, is unseen.")
-    keeps_decimals: bool = later_field(False, "Whether 250, 250.0 and 250.00 are three codes.")
+    exact: bool = Field(default=False, description="Whether a respelling, as in case, is unseen.")
+    keeps_decimals: bool = Field(default=False, description="Whether 250 and 250.0 are two codes.")
+    keeps_case: bool = Field(default=False, description="Whether training kept a and A apart.")
 
     @property
     def code_count(self) -> int:
@@ -305,7 +308,9 @@ class CategoryColumn(ColumnType):
         present = [each for each, _ in spellings.most_common() if each is not None]
         # T, F, Y and N together are more likely four codes.
         letters = {each.casefold() for each in present if len(each) == 1 and each.isalpha()}
-        meaning = as_truth if _are_boolean(present) and len(letters) <= 2 else folded
+        meaning: Callable[[str], object] = folded if self.keeps_case else name_key
+        if _are_boolean(present) and len(letters) <= 2 and not self.keeps_case:
+            meaning = as_truth
         names: dict[object, str] = {}
         counts: Counter[str] = Counter()
         for each in present:
@@ -326,6 +331,11 @@ class CategoryColumn(ColumnType):
                 return code, None
         return 0, "unseen_category"
 
+    def spelt(self, cell: Cell) -> Cell:
+        """Return the category that a cell is read as, or the cell itself if it is none."""
+        code = int(self.encode(cell)[0])
+        return self.categories[code - 2] if code > MISSING_CODE else cell
+
     def describe(self, cells: Sequence[Cell]) -> str:
         return listing((each[:30] for each in self.categories), limit=4)
 
@@ -337,6 +347,9 @@ class CategoryColumn(ColumnType):
 
     def example(self) -> str | None:
         return next(iter(self.categories), None)
+
+    def shown(self, value: str) -> tuple[str, int]:
+        return (value.strip(), len(value)) if value.strip() in self._codes else super().shown(value)
 
     def _spelling(self, value: object) -> str | None:
         category = as_category(value)
@@ -365,19 +378,28 @@ class TextColumn(ColumnType):
     """Its entry is only the logarithm of its length. The schema's `TextReader` reads the words."""
 
     type: Literal["text"] = "text"
+    optional: bool = Field(default=False, description="Whether a row may leave it out.")
+    as_written: bool = Field(default=False, description="Whether spacing and a bare &amp; count.")
 
     def read(self, value: object) -> str:
         """Empty for a missing value. Raises ValueError."""
-        if isinstance(value, str) and len(value) > _LONGEST_MARK:
-            return value.strip()
-        return str(value).strip() if as_category(value) or value == "?" else ""
+        is_long = isinstance(value, str) and len(value) > _LONGEST_MARK
+        if not (is_long or as_category(value) or value == "?"):
+            return ""
+        text, longest = self.shown(str(value))
+        return text if self.as_written else " ".join(text[:longest].split())
+
+    def shown(self, value: str) -> tuple[str, int]:
+        return visible(value, entities=not self.as_written), _LONGEST_TEXT
 
     def learn(self, cells: Sequence[Cell]) -> dict[str, Any]:
         return {"has_missing": not all(map(self.read, cells))}
 
     def encode(self, value: object) -> tuple[float, str | None]:
-        length = len(self.read(value))
-        return (math.log(length), None) if length else (math.nan, self._missing_warning)
+        return self.measure(self.read(value))
+
+    def measure(self, text: str) -> tuple[float, str | None]:
+        return (math.log(len(text)), None) if text else (math.nan, self._missing_warning)
 
     def describe(self, cells: Sequence[Cell]) -> str:
         texts = [text[:40] for text in map(self.read, cells[:50]) if text]
@@ -396,6 +418,10 @@ class TextColumn(ColumnType):
 Column = Annotated[
     NumberColumn | DateColumn | CategoryColumn | TextColumn, Field(discriminator="type")
 ]
+
+
+def shown_cell(value: str) -> tuple[str, int]:
+    return writable(value.strip()[: _LONGEST_CELL + 1]), _LONGEST_CELL
 
 
 def _are_boolean(spellings: Iterable[str]) -> bool:

@@ -8,7 +8,7 @@ from demur.inputs.table.cells import folded, is_number
 DecimalMark = Literal[".", ","]
 MARKS: tuple[DecimalMark, ...] = (".", ",")
 
-_LONGEST = 80
+LONGEST_NUMBER = 80
 _CURRENCY = r"[A-Z]{0,2}[$\u00a2-\u00a5\u20a0-\u20c0]|USD|EUR|GBP|JPY|CHF|CAD|AUD|INR|CNY|kr"
 # Accountants write -120 as (120) or 120-, and a unit may stand on either side.
 _AMOUNT = re.compile(
@@ -42,13 +42,8 @@ class Amount(NamedTuple):
 
 def read_amount(text: str) -> Amount | None:
     """Return what the text can mean, or None if it is no number."""
-    if len(text) > _LONGEST:
-        return (
-            Amount(dict.fromkeys(MARKS, float(text)))
-            if text.isascii() and is_number(text)
-            else None
-        )
-    if "\N{SUPERSCRIPT TWO}" in text or "\N{SUPERSCRIPT THREE}" in text:  # Folding makes digits.
+    # Folding would make digits of the powers in m² and m³.
+    if len(text) > LONGEST_NUMBER or "²" in text or "³" in text:
         return None
     form = _AMOUNT.fullmatch(folded(text).translate(_TO_ASCII))
     if form is None or (form["prefix"] and form["suffix"]):

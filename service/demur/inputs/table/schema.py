@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 from pydantic_core import from_json, to_json
 
@@ -19,12 +18,11 @@ from demur.inputs.kind import (
     KeptInput,
     Occlusion,
     Preview,
-    later_field,
 )
-from demur.inputs.table.cells import Cell, name_key, plain_value
-from demur.inputs.table.columns import REFUSED, Column, TextColumn
-from demur.inputs.table.numbers import DecimalMark
-from demur.inputs.table.text import NGRAMS, TOKENIZER_FILE, TOKENS, TextReader, without_each_word
+from demur.inputs.table.cells import Cell, name_key, plain_value, pseudonym
+from demur.inputs.table.columns import REFUSED, Column, shown_cell
+from demur.inputs.table.text import NGRAMS, TOKENIZER_FILE, TOKENS, TextReader
+from demur.inputs.table.visible import without_each_word
 
 _MOST_FAULTS = 20
 _MOST_WORDS = 100  # Each costs an explanation one run of the encoder.
@@ -57,24 +55,27 @@ class TableSchema(InputKind):
     target: str
     ignored: tuple[str, ...] = Field(default=(), description="Columns left out in training.")
     has_header: bool = Field(default=True, description="Whether the training file had one.")
-    decimal_mark: DecimalMark | None = Field(
-        default=None, description="The training file's, for columns that store none."
-    )
-    text: TextReader | None = later_field(None, "How the columns of text are read, as one.")
-    carried: tuple[str, ...] = later_field((), "Those of `ignored` that reviewers see.")
-    dtype: Literal["float32", "float64"] = later_field("float32", "The tensor's precision.")
+    text: TextReader | None = Field(default=None, description="How its texts are read, as one.")
+    carried: tuple[str, ...] = Field(default=(), description="Of `ignored`: reviewers see them.")
+    group: str | None = Field(default=None, description="Of `ignored`: kept as a pseudonym.")
+    dtype: Literal["float32", "float64"] = Field(default="float32", description="Of the tensor.")
 
     def encode(self, source: object) -> Encoded:
         if not isinstance(source, Mapping):
             raise InputError("this model takes features, as an object of column names and values")
-        entries, warnings, faults = [], [], []
+        entries, warnings, faults, texts = [], [], [], {}
         values = self._values_in_order(source)
-        for column, (low, high), value in zip(self._readers, self._ranges, values, strict=True):
+        for column, (low, high), value in zip(self.columns, self._ranges, values, strict=True):
             if type(value) in (int, float) and low <= value <= high:  # Most values, so no call.
                 entries.append(value)
                 continue
             try:
-                entry, warning = column.encode(value)
+                if column.type == "text":
+                    texts[column.name] = column.read(value)
+                    entry, warning = column.measure(texts[column.name])
+                    warning = "unseen_missing" if value is _ABSENT else warning
+                else:
+                    entry, warning = column.encode(value)
             except ValueError as error:
                 faults.append(f"features.{column.name}: {error}")
                 continue
@@ -84,19 +85,25 @@ class TableSchema(InputKind):
         if faults:
             raise InputError("; ".join(faults[:_MOST_FAULTS]))
         tensor = np.array(entries, self.dtype)
-        if self.text:
-            tail = self._encode_text(self.text, values, warnings)
-            tokens = tail[: self.text.max_tokens].astype(np.int64)
-            text = Text(self.text.decode(tail), tokens, self.text.max_characters)
-            return Encoded(np.concatenate([tensor, tail]), tuple(warnings), text=text)
-        return Encoded(tensor, tuple(warnings))
+        if self.text is None:
+            return Encoded(tensor, tuple(warnings))
+        # Short texts go first, so that a title is never what is cut.
+        tail, is_cut = self.text.encode("\n".join(sorted(filter(None, texts.values()), key=len)))
+        longest = max(texts, key=lambda name: len(texts[name]))
+        if is_cut:
+            warnings.append(InputWarning(code="truncated", field=longest))
+        if not texts[longest] and len(texts) == len(self.columns):
+            warnings = [InputWarning(code=EMPTY_TEXT, field=longest)]
+        tokens = tail[: self.text.max_tokens].astype(np.int64)
+        text = Text(self.text.decode(tail), tokens, self.text.max_characters)
+        return Encoded(np.concatenate([tensor, tail]), tuple(warnings), text=text)
 
     def encode_columns(self, cells: Mapping[str, Sequence[Cell]]) -> tuple[Batch, set[int]]:
         """Do as `encode` does for each row without text. Also return the places that it refuses."""
         count, refused = len(cells[self.names[0]]), set[int]()
         tensor = np.empty((count, len(self.columns)), self.dtype)
         warnings: list[tuple[InputWarning, ...]] = [()] * count
-        for position, column in enumerate(self._readers):
+        for position, column in enumerate(self.columns):
             tensor[:, position], places = column.encode_all(cells[column.name])
             refused.update(places.pop(REFUSED, ()))
             for code in places:
@@ -112,22 +119,6 @@ class TableSchema(InputKind):
     @property
     def suits_gpu(self) -> bool:
         return self.text is not None
-
-    def _encode_text(
-        self, reader: TextReader, values: Sequence[object], warnings: list[InputWarning]
-    ) -> NDArray[np.float32]:
-        """Adds to the `warnings`. Short texts go first, so that a title is never what is cut."""
-        texts = {column.name: column.read(values[at]) for at, column in self._texts.items()}
-        entries, is_cut = reader.encode("\n".join(sorted(filter(None, texts.values()), key=len)))
-        longest = max(texts, key=lambda name: len(texts[name]))
-        if is_cut:
-            warnings.append(InputWarning(code="truncated", field=longest))
-        if not texts[longest] and len(texts) == len(self.columns):
-            warnings[:] = [InputWarning(code=EMPTY_TEXT, field=longest)]
-        for at, column in self._texts.items():
-            if values[at] is _ABSENT and column.has_missing:  # Or it has its warning already.
-                warnings.append(InputWarning(code="unseen_missing", field=column.name))
-        return entries
 
     def synthetic(self, random: np.random.Generator) -> Encoded:
         tensor = np.array([column.synthetic(random) for column in self.columns], self.dtype)
@@ -171,24 +162,37 @@ class TableSchema(InputKind):
         assert isinstance(source, Mapping)
         return Preview(features=source)
 
-    def kept(self, row: Mapping[str, object]) -> dict[str, object]:
-        """Return the fields that reviewers see. An ignored column may hold a name."""
-        values = dict(zip(self.names, self._values_in_order(row), strict=True))
-        if self.carried:
-            given = {self.resolve(str(key)): value for key, value in row.items()}
-            values |= {name: plain_value(given.get(name)) for name in self.carried}
-        return values
+    @cached_property
+    def kept_names(self) -> tuple[str, ...]:
+        """The fields that are kept of a row. Any other ignored column may hold a name."""
+        return tuple(dict.fromkeys(filter(None, (*self.names, *self.carried, self.group))))
+
+    def kept(self, row: Mapping[str, object]) -> tuple[dict[str, object], list[str]]:
+        """Return what reviewers see, and the names of the values that were too long and are cut."""
+        given = {self.resolve(str(key)): value for key, value in row.items()}
+        columns = dict(zip(self.names, self.columns, strict=True))
+        values, cut = {name: given.get(name) for name in self.kept_names}, []
+        for name, value in values.items():
+            if name not in columns:
+                values[name] = value = (plain_value if name in self.carried else pseudonym)(value)
+            if isinstance(value, str):
+                text, most = columns[name].shown(value) if name in columns else shown_cell(value)
+                values[name] = text if len(text) <= most else f"{text[:most]}…"
+                if len(text) > most:
+                    cut.append(name)
+        return values, cut
 
     def cells(self, row: Mapping[str, object]) -> list[object]:
-        """Return a row as a CSV file must hold it, to be read as the same."""
-        pairs = zip(self._readers, self._values_in_order(row), strict=True)
-        carried = map(self.kept(row).get, self.carried)
-        return [*(column.as_cell(value) for column, value in pairs), *carried]
+        """Return the kept fields as a CSV file must hold them, to be read as the same."""
+        values = self.kept(row)[0]
+        values |= {column.name: column.as_cell(values[column.name]) for column in self.columns}
+        return list(values.values())
 
     def keep(self, source: object) -> KeptInput:
         assert isinstance(source, Mapping)
-        content = to_json({"features": self.kept(source)}, inf_nan_mode="null")
-        return KeptInput("application/json", content)
+        values, cut = self.kept(source)
+        content = {"features": values, "cut": cut} if cut else {"features": values}
+        return KeptInput("application/json", to_json(content, inf_nan_mode="null"))
 
     def restore(self, kept: KeptInput) -> object:
         return from_json(kept.content)["features"]
@@ -272,12 +276,7 @@ class TableSchema(InputKind):
 
     @cached_property
     def required(self) -> tuple[str, ...]:
-        """Text beside other columns may be left out, as it was before Demur could read it."""
-        return tuple(column.name for column in self.columns if column.type != "text") or self.names
-
-    @cached_property
-    def _texts(self) -> dict[int, TextColumn]:
-        return {at: column for at, column in enumerate(self.columns) if column.type == "text"}
+        return tuple(c.name for c in self.columns if not (c.type == "text" and c.optional))
 
     def resolve(self, key: str) -> str | None:
         """Return the schema's own spelling of a column, the ignored ones and the target too."""
@@ -287,16 +286,6 @@ class TableSchema(InputKind):
     def _spellings(self) -> dict[str, str]:
         known = (*self.names, *self.ignored, self.target)
         return {spelling: name for name in known for spelling in (name, name_key(name))}
-
-    @cached_property
-    def _readers(self) -> list[Column]:
-        """Before format 3, one decimal mark was stored for all the columns."""
-        return [
-            column.model_copy(update={"decimal_mark": column.decimal_mark or self.decimal_mark})
-            if column.type == "number"
-            else column
-            for column in self.columns
-        ]
 
     @cached_property
     def _ranges(self) -> list[tuple[float, float]]:

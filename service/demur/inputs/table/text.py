@@ -23,7 +23,6 @@ FIRST_WORD_ID = 2**31  # The ids of n-grams of letters lie below it.
 _LETTERS = (2, 3, 4, 5)
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _WORD = re.compile(r"\w+|[^\w\s]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _BATCH_TOKENS = 1024
 _MOST_PADDING = 0.2
 
@@ -44,7 +43,7 @@ class TextReader(BaseModel):
     def encode(self, text: str) -> tuple[NDArray[np.float32], bool]:
         """Return the entries, and whether the text is longer than they hold."""
         entries = np.zeros(self.max_tokens + self.max_characters, np.float32)
-        read = _SURROGATE.sub("\ufffd", text[: self.max_characters]).replace("\0", " ")
+        read = text[: self.max_characters]
         is_cut = len(text) > len(read)
         if self.tokenizer:
             tokens = self._tokenizer.encode(self.prefix + read)
@@ -108,10 +107,3 @@ def ngram_ids(text: str) -> Indices:
         hashes = (hashes[:-1] + letters[length - 1 :]) * _MULTIPLIER
         ids.append(hashes >> np.uint64(33) | np.uint64(1))
     return np.unique(np.concatenate(ids)).astype(np.int64)
-
-
-def without_each_word(text: str, most: int) -> Iterator[tuple[str, str]]:
-    """Yield each of the first distinct words, with the text that lacks it throughout."""
-    pieces = re.split(r"(\w+)", text)
-    for word in list(dict.fromkeys(pieces[1::2]))[:most]:
-        yield word, "".join(piece for piece in pieces if piece != word)

@@ -167,7 +167,7 @@ def test_a_model_finds_its_columns_among_others(write, caplog):
 
 
 def test_a_file_in_another_notation_is_warned_of(write, caplog):
-    model = schema("size", "town", "label", decimal_mark=".")
+    model = schema("size", "town", "label")
     read_for_model(write("size;town\n1,5;Bonn\n1,250;Bonn\n"), model, labelled=False)
     assert "'1,5' is not written as in training, so '1,250' may be misread" in caplog.text
 
