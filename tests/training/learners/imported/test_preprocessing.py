@@ -60,6 +60,10 @@ def test_a_sliver_is_not_enlarged_whole():
             {"image_processor_type": "ConvNextImageProcessor", "size": {"shortest_edge": 384}},
             ((384, 384), (384, 384), "bicubic"),
         ),
+        (
+            {"image_processor_type": "DeiTImageProcessor", "size": 256, "crop_size": 224},
+            ((256, 256), (224, 224), "bicubic"),
+        ),
         ({"model_type": "vit", "size": 224}, ((224, 224), (224, 224), "bilinear")),
         (
             {
@@ -93,7 +97,7 @@ def test_size_means_what_it_does_to_each_hugging_face_processor(config, expected
             PROCESSOR | {"size": 224, "image_processor_type": "LevitImageProcessor"},
             "steps of Levit",
         ),
-        ({"size": 224, "image_processor_type": "ViTImageProcessor"}, "mean"),
+        ({"input_size": [3, 20, 20], "interpolation": "bicubic", "crop_pct": 1}, "lacks 'mean'"),
     ],
 )
 def test_nothing_is_guessed(content, message):

@@ -2,26 +2,25 @@
 
 import json
 import logging
-import math
 import os
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from PIL.Image import Resampling
+import numpy as np
+from PIL import Image
 from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    PositiveFloat,
-    PositiveInt,
     ValidationError,
     field_validator,
     model_validator,
 )
 
-from demur.base.errors import SettingsError, describe
+from demur.base.errors import SettingsError, describe, listing
 from demur.inputs.image.schema import Framing, Interpolation
 
 logger = logging.getLogger(__name__)
@@ -34,6 +33,7 @@ IMAGE_EXAMPLE = (
     '"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}'
 )
 _CONVNEXT_SQUASHES_FROM = 384
+_TIMM_KEYS = ("input_size", "interpolation", "crop_pct", "mean", "std")
 MODEL_CONFIG, PROCESSOR_CONFIG = "config.json", "preprocessor_config.json"
 
 _PROCESSOR_KEYS = {"image_mean", "image_processor_type", "feature_extractor_type", "do_resize"}
@@ -110,118 +110,70 @@ def _pair(size: int | tuple[int, int]) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else size
 
 
-class TimmConfig(BaseModel):
-    """A `pretrained_cfg`, read as `timm.data.create_transform` reads it."""
+def _from_timm(config: Mapping[str, Any]) -> ImageRecipe:
+    """Read the steps off the transform that timm makes of a `pretrained_cfg`."""
+    from timm.data.transforms_factory import create_transform  # Here, as it takes seconds to load.
 
-    input_size: tuple[Literal[1, 3], PositiveInt, PositiveInt]
-    interpolation: Interpolation
-    crop_pct: float = Field(gt=0, le=1)
-    crop_mode: Literal["center", "squash"] = "center"
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
+    absent = [key for key in _TIMM_KEYS if config.get(key) is None]
+    if absent:  # timm would take ImageNet's.
+        raise ValueError(f"it lacks {listing(absent)}")
+    given = {key: config[key] for key in _TIMM_KEYS} | {"input_size": tuple(config["input_size"])}
+    resize, crop, *_ = create_transform(**given, crop_mode=config.get("crop_mode")).transforms
+    if type(resize).__name__ != "Resize":
+        raise ValueError("timm's steps for this crop_mode and input_size cannot be reproduced")
+    return ImageRecipe(
+        resize=resize.size,
+        crop=crop.size,
+        interpolation=resize.interpolation.value,
+        mean=config["mean"],
+        std=config["std"],
+    )
 
-    def recipe(self) -> ImageRecipe:
-        _, height, width = self.input_size
-        resized = math.floor(height / self.crop_pct), math.floor(width / self.crop_pct)
-        if self.crop_mode == "center" and height != width:
-            raise ValueError("timm's centre crop to an oblong input_size cannot be reproduced")
-        return ImageRecipe(
-            resize=resized if self.crop_mode == "squash" else resized[0],
-            crop=(height, width),
-            interpolation=self.interpolation,
-            mean=self.mean,
-            std=self.std,
+
+def _from_processor(config: Mapping[str, Any]) -> ImageRecipe:
+    """Read the steps off transformers' own processor, and try that they give its pixels."""
+    from transformers import AutoImageProcessor  # Likewise.
+
+    if not any(map(config.get, ("image_processor_type", "feature_extractor_type", "model_type"))):
+        raise ValueError("it has no image_processor_type, on which the meaning of size depends")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, PROCESSOR_CONFIG).write_text(json.dumps(dict(config)))
+        Path(folder, MODEL_CONFIG).write_text(json.dumps({"model_type": config.get("model_type")}))
+        processor = AutoImageProcessor.from_pretrained(
+            folder, backend="pil", trust_remote_code=False
         )
+    steps = processor.to_dict()
+    resize = _size(steps["size"])
+    crop = _size(steps["crop_size"]) if steps.get("do_center_crop") else None
+    if "crop_pct" in steps and isinstance(resize, int):  # ConvNeXt's.
+        crop, is_large = resize, resize >= _CONVNEXT_SQUASHES_FROM
+        resize = (resize, resize) if is_large else int(resize / steps["crop_pct"])
+    recipe = ImageRecipe.model_validate(
+        {
+            "resize": resize,
+            "crop": crop,
+            "interpolation": Image.Resampling(steps["resample"]).name,
+            "mean": steps["image_mean"] if steps.get("do_normalize") else (0, 0, 0),
+            "std": steps["image_std"] if steps.get("do_normalize") else (1, 1, 1),
+            "divisor": 1 / steps["rescale_factor"] if steps.get("do_rescale") else 1,
+            "rounds_down": True,
+        }
+    )
+    noise = np.random.default_rng(0).integers(256, size=(67, 90, len(recipe.mean)), dtype=np.uint8)
+    image = Image.fromarray(noise.squeeze())
+    pixels = np.atleast_3d(np.asarray(recipe.framing.apply(image)))
+    ours = ((pixels / recipe.divisor - recipe.mean) / recipe.std).transpose(2, 0, 1)
+    [theirs] = processor(image)["pixel_values"]
+    if ours.shape != theirs.shape or not np.allclose(ours, theirs, atol=1e-3):
+        raise ValueError(f"Demur cannot follow the steps of {type(processor).__name__}")
+    return recipe
 
 
-@dataclass(frozen=True)
-class _Processor:
-    """What a processor's code does where its config is silent."""
-
-    resample: Resampling
-    squashes: bool  # Whether one number for `size` means a square, and not the shorter side.
-    crops: bool
-
-
-# Others have steps that their configs do not show.
-_PROCESSORS = {
-    "beit": _Processor(Resampling.BICUBIC, squashes=True, crops=False),
-    "bit": _Processor(Resampling.BICUBIC, squashes=False, crops=True),
-    "clip": _Processor(Resampling.BICUBIC, squashes=False, crops=True),
-    "convnext": _Processor(Resampling.BICUBIC, squashes=False, crops=False),
-    "deit": _Processor(Resampling.BICUBIC, squashes=True, crops=True),
-    "mobilenetv1": _Processor(Resampling.BILINEAR, squashes=False, crops=True),
-    "mobilenetv2": _Processor(Resampling.BILINEAR, squashes=False, crops=True),
-    "siglip": _Processor(Resampling.BICUBIC, squashes=False, crops=False),
-    "vit": _Processor(Resampling.BILINEAR, squashes=True, crops=False),
-}
-
-
-class ProcessorConfig(BaseModel):
-    """A `preprocessor_config.json`, read as transformers reads it."""
-
-    image_processor_type: str | None = None
-    feature_extractor_type: str | None = None
-    model_type: str | None = None  # From config.json, for old files that name no processor.
-    size: int | dict[str, int | None]
-    crop_size: int | dict[str, int | None] | None = None
-    crop_pct: float | None = Field(default=None, gt=0, le=1)
-    resample: Resampling | None = None
-    do_resize: bool = True
-    do_center_crop: bool | None = None
-    do_rescale: bool = True
-    rescale_factor: PositiveFloat = 1 / 255
-    do_normalize: bool = True
-    image_mean: tuple[float, ...] | None = None
-    image_std: tuple[float, ...] | None = None
-
-    def recipe(self) -> ImageRecipe:
-        family = self._family()
-        processor = _PROCESSORS[family]
-        if not self.do_resize:
-            raise ValueError("do_resize is false, so it does not say how images get their size")
-        resize = _size(self.size, squashes=processor.squashes)
-        crop: int | tuple[int, int] | None = None
-        if family == "convnext" and isinstance(resize, int):
-            crop = resize
-            is_large = resize >= _CONVNEXT_SQUASHES_FROM
-            resize = (crop, crop) if is_large else int(crop / (self.crop_pct or 224 / 256))
-        elif processor.crops if self.do_center_crop is None else self.do_center_crop:
-            if self.crop_size is None:
-                raise ValueError("it crops, but has no crop_size")
-            crop = _size(self.crop_size, squashes=True)
-        resample = processor.resample if self.resample is None else self.resample
-        return ImageRecipe.model_validate(
-            {
-                "resize": resize,
-                "crop": crop,
-                "interpolation": resample.name.lower(),
-                "mean": self.image_mean if self.do_normalize else (0, 0, 0),
-                "std": self.image_std if self.do_normalize else (1, 1, 1),
-                "divisor": 1 / self.rescale_factor if self.do_rescale else 1,
-                "rounds_down": True,
-            }
-        )
-
-    def _family(self) -> str:
-        name = self.image_processor_type or self.feature_extractor_type or self.model_type
-        if name is None:
-            raise ValueError("it has no image_processor_type, on which the meaning of size depends")
-        family = name.partition("ImageProcessor")[0].removesuffix("FeatureExtractor")
-        family = family.replace("_", "").casefold()
-        if family not in _PROCESSORS:
-            raise ValueError(f"Demur does not know the steps of {name}")
-        return family
-
-
-def _size(size: int | dict[str, int | None], *, squashes: bool) -> int | tuple[int, int]:
-    if isinstance(size, int):
-        return (size, size) if squashes else size
-    sides = {key: side for key, side in size.items() if side}
-    if sides.keys() == {"height", "width"}:
-        return sides["height"], sides["width"]
-    if sides.keys() == {"shortest_edge"}:
-        return sides["shortest_edge"]
+def _size(size: Mapping[str, int | None]) -> int | tuple[int, int]:
+    if shorter := size.get("shortest_edge"):
+        return shorter
+    if (height := size.get("height")) and (width := size.get("width")):
+        return height, width
     raise ValueError("a size must give shortest_edge, or height and width")
 
 
@@ -289,12 +241,12 @@ def image_recipe(given: Document | None, own: Document | None) -> ImageRecipe:
     content = document.content
     try:
         if _PROCESSOR_KEYS & content.keys():
-            recipe = ProcessorConfig.model_validate(content).recipe()
+            recipe = _from_processor(content)
         elif document.is_library_config:
-            recipe = TimmConfig.model_validate(content.get("pretrained_cfg", content)).recipe()
+            recipe = _from_timm(content.get("pretrained_cfg", content))
         else:
             recipe = ImageRecipe.model_validate(content)
-    except ValueError as error:
+    except Exception as error:  # The libraries raise many types.
         cause = describe(error) if isinstance(error, ValidationError) else error
         raise SettingsError(f"{document.origin}: {cause}. Mend it, or {_ASK}") from error
     shown = recipe.model_dump_json(exclude_defaults=True)
