@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import pandas as pd
 from numpy.typing import NDArray
 
@@ -17,19 +18,14 @@ from demur_training.learners.imported.converted import (
     WrapArguments,
     refusal,
 )
-from demur_training.learners.imported.onnx_file import from_onnx
+from demur_training.learners.imported.feeds import feed_for
 from demur_training.learners.imported.preprocessing import Document
 
 
 def read_catboost(path: Path) -> Any:
-    try:
-        import catboost
-    except ImportError as error:
-        raise SettingsError(f"wrapping {path} needs catboost: pip install it") from error
-    try:
-        return catboost.CatBoostClassifier().load_model(str(path))
-    except catboost.CatBoostError as error:
-        raise SettingsError(f"catboost cannot read {path}: {error}") from error
+    import catboost
+
+    return catboost.CatBoostClassifier().load_model(str(path))
 
 
 def from_catboost(model: Any, given: WrapArguments) -> Converted:
@@ -51,14 +47,13 @@ def from_catboost(model: Any, given: WrapArguments) -> Converted:
             model.save_model(str(path), format="onnx")
         except Exception as error:  # CatBoost's own.
             raise refusal(f"CatBoost cannot export this model ({error})") from error
-        converted = from_onnx(path, given)
-    # The only categories are booleans, whose codes are 2 and 3.
-    shift = np.array([2 * (column.type == "category") for column in converted.schema.columns])
+        graph = onnx.load(path)
+    classes = model.classes_.tolist()
+    feed = feed_for(graph, given, None, classes)
 
     def original(rows: NDArray[Any]) -> Answers:
-        numbers = np.where((shift > 0) & (rows < shift), np.nan, rows - shift).astype(np.float32)
+        [numbers] = feed.arrays(rows).values()
         labels = pd.Index(model.classes_).get_indexer(np.ravel(model.predict(numbers, "Class")))
         return Answers.of(model.predict(numbers, "Probability"), len(rows), labels)
 
-    classes = model.classes_.tolist()
-    return replace(converted, kind="a CatBoost model", classes=classes, original=original)
+    return feed.ahead_of(graph, "a CatBoost model", classes, original)

@@ -11,11 +11,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from demur.data import Dataset
-from demur.inputs import TableSchema
+from demur.inputs import InputSchema
 from demur.inputs.table.cells import name_key
 from demur_training.export.graph import Graph
 from demur_training.learners.imported import table_columns
-from demur_training.learners.imported.converted import refusal
+from demur_training.learners.imported.converted import WrapArguments, refusal
 from demur_training.learners.imported.graphs import INPUT
 from demur_training.learners.imported.table_columns import BOOLEANS, Vocabulary
 
@@ -34,8 +34,8 @@ class TensorColumn:
 class ColumnTracer:
     """An input is a number or a category according to the first step that reads it."""
 
-    def __init__(self, names: Sequence[str], dataset: Dataset) -> None:
-        self.graph = Graph()
+    def __init__(self, names: Sequence[str], dataset: Dataset, graph: Graph) -> None:
+        self.graph = graph
         self.raw = self.of(_RAW, len(names))
         self._names = names
         self._dataset = dataset
@@ -57,8 +57,13 @@ class ColumnTracer:
         parts = [self._gather(tensor, [c.index for c in run]) for tensor, run in runs]
         return self.graph.add("Concat", *parts, axis=1)
 
-    def categories(self, column: TensorColumn, known: Sequence[object]) -> tuple[str, NDArray[Any]]:
-        """Return a tensor of (n,) codes, and the value that an encoder meets for each code."""
+    def categories(
+        self, column: TensorColumn, known: Sequence[object], blank: object = np.nan
+    ) -> tuple[str, NDArray[Any]]:
+        """Return a tensor of (n,) codes, and the value that an encoder meets for each code.
+
+        It meets `blank` for missing text, unless the `known` values show another way.
+        """
         graph = self.graph
         if not any(isinstance(value, str) for value in known):
             present = [value for value in known if not pd.isna(value)]
@@ -71,7 +76,7 @@ class ColumnTracer:
         if column.tensor != _RAW:
             raise refusal("the pipeline encodes text that an earlier step made from numbers")
         replaced = column.imputed[:1] if column.imputed else ()
-        vocabulary = Vocabulary.of(self._names[column.index], [*replaced, *known], np.nan)
+        vocabulary = Vocabulary.of(self._names[column.index], [*replaced, *known], blank)
         vocabulary = vocabulary.with_blanks(self._values(column.index))
         by_code = (self._note(column.index, vocabulary) or vocabulary).by_code
         if column.imputed:
@@ -89,20 +94,19 @@ class ColumnTracer:
             return False
         return isinstance(self.frame.dtypes.iloc[column.index], pd.CategoricalDtype)
 
-    def used(self) -> dict[str, Vocabulary | None]:
-        """The inputs that the model reads, in the file's spelling."""
-        return {self._spellings[place]: self._read[place] for place in sorted(self._read)}
-
-    def connect(self, schema: TableSchema) -> None:
-        """Give the graph its input, once it is known which columns are read."""
-        places = {name: place for place, name in enumerate(schema.names)}
+    def connect(self, given: WrapArguments, classes: Sequence[object] | None) -> InputSchema:
+        """Give the graph its input, once it is known which columns are read, and describe it."""
+        used = {self._spellings[place]: self._read[place] for place in sorted(self._read)}
+        schema = table_columns.table_schema(given, used, classes)
+        self._places = places = {name: place for place, name in enumerate(used)}
         order = [places.get(self._spellings.get(at, ""), 0) for at in range(len(self.raw))]
         self.graph.input(INPUT, np.zeros(len(places)))
         self.graph.add("Gather", INPUT, order, axis=1, output=_RAW)
+        return schema
 
     def as_frame(self, rows: NDArray[Any]) -> pd.DataFrame:
         """Demur's rows as the model takes them. Columns that it never reads are empty."""
-        entries = dict(zip(self.used(), rows.T, strict=True))
+        entries = dict(zip(self._places, rows.T, strict=True))
         frame = {}
         for place in range(len(self.raw)):
             cells = entries.get(self._spellings.get(place, ""), np.full(len(rows), np.nan))

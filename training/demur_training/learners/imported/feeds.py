@@ -6,7 +6,8 @@ A feed has the same steps twice: in NumPy for the original model, and as nodes f
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,55 +15,92 @@ import onnx
 from numpy.typing import NDArray
 
 from demur.base.errors import DataError, SettingsError, listing
-from demur.inputs import ImageSchema
-from demur_training.export.graph import ML_DOMAIN, Graph, tidy
+from demur.inputs import ImageSchema, InputSchema
+from demur_training.export.graph import ML_DOMAIN, Graph, opset_of, tidy
 from demur_training.learners.imported import graphs, table_columns
-from demur_training.learners.imported.converted import WrapArguments, refusal
-from demur_training.learners.imported.graphs import INPUT, Port, Session
-from demur_training.learners.imported.preprocessing import ImageRecipe, TableRecipe
-from demur_training.learners.imported.table_columns import BOOLEANS, Vocabulary
+from demur_training.learners.imported.column_tracer import ColumnTracer
+from demur_training.learners.imported.converted import Answers, Converted, WrapArguments, refusal
+from demur_training.learners.imported.graphs import INPUT, Feeds, Port, Session
+from demur_training.learners.imported.preprocessing import (
+    Document,
+    ImageRecipe,
+    TableRecipe,
+    image_recipe,
+    table_recipe,
+)
 
 logger = logging.getLogger(__name__)
 
+Classes = Sequence[object] | None
+
+TORCH_INPUT = "pixel_values"
 _AXES = {"nchw": (0, 3, 1, 2), "nhwc": (0, 1, 2, 3)}
 
 
-class ImageFeed:
-    """Scales pixels, and orders their channels and axes."""
+@dataclass(frozen=True)
+class Feed:
+    schema: InputSchema
+    graph: Graph  # From Demur's tensor to `tensors`.
+    tensors: Mapping[str, str]  # For each input of the model.
+    arrays: Callable[[NDArray[Any]], Feeds]
 
-    def __init__(self, recipe: ImageRecipe, port: Port, target: str | None) -> None:
-        self._recipe = recipe
-        self._port = port
-        self._axes = _AXES[_layout(recipe, port)]
-        channels = len(recipe.mean)
-        self._channels = np.arange(channels)[:: -1 if recipe.channel_order == "bgr" else 1]
-        self._steps = [np.array(v, np.float32) for v in (recipe.divisor, recipe.mean, recipe.std)]
-        is_scaled = recipe.divisor != 1 or any(recipe.mean) or set(recipe.std) != {1}
-        if is_scaled and port.dtype.kind != "f":
-            raise SettingsError(
-                f"the model takes {port.dtype} pixels, which cannot be scaled; in --preprocess, "
-                'set "divisor" to 1, each mean to 0 and each std to 1'
-            )
-        self.schema = ImageSchema(
-            size=recipe.framing.crop[0],
-            channels=1 if channels == 1 else 3,
-            target=target,
-            framing=recipe.framing,
+    def ahead_of(
+        self,
+        model: onnx.ModelProto,
+        kind: str,
+        classes: Classes,
+        original: Callable[[NDArray[Any]], Answers],
+    ) -> Converted:
+        """Put the model behind its preprocessing, for any batch size."""
+        ends = graphs.attach(self.graph, model, self.tensors)
+        whole, size = graphs.conclude(self.graph, ends), graphs.fixed_batch_size(model)
+        whole = graphs.in_batches_of(size, whole) if size else whole
+        return Converted(kind, self.schema, whole, ends.last_layer, classes, original)
+
+
+def feed_for(
+    model: onnx.ModelProto | Port, given: WrapArguments, own: Document | None, classes: Classes
+) -> Feed:
+    """For an ONNX model, or the one input of a torch module. `own` came with it."""
+    if isinstance(model, Port):
+        graph, ports, model = Graph(), [model], onnx.ModelProto()
+    else:
+        graph, ports = Graph(opset_of(model)), graphs.ports(model)
+    if given.dataset.kind is not ImageSchema:
+        return _table_feed(graph, model, ports, given, classes)
+    if len(ports) > 1 or 0 < len(ports[0].shape) < 4:
+        raise DataError(
+            f"{given.dataset.path} holds images, but the model does not take one batch of "
+            f"images with four axes; its inputs are {listing(port.name for port in ports)}"
         )
+    return _image_feed(graph, ports[0], image_recipe(given.preprocess, own), given.dataset.target)
 
-    def arrays(self, pixels: NDArray[Any]) -> dict[str, NDArray[Any]]:
-        divisor, mean, deviation = self._steps
-        scaled = (pixels[..., self._channels].astype(np.float32) / divisor - mean) / deviation
-        return {self._port.name: scaled.transpose(self._axes).astype(self._port.dtype, order="C")}
 
-    def nodes(self, graph: Graph) -> dict[str, str]:
-        tensor = graph.cast(INPUT, np.float32)
-        if self._recipe.channel_order == "bgr":
-            tensor = graph.add("Gather", tensor, self._channels, axis=3)
-        for operator, operand in zip(("Div", "Sub", "Div"), self._steps, strict=True):
-            tensor = graph.add(operator, tensor, operand)
-        turned = graph.add("Transpose", tensor, perm=self._axes)
-        return {self._port.name: graph.cast(turned, self._port.dtype)}
+def _image_feed(graph: Graph, port: Port, recipe: ImageRecipe, target: str | None) -> Feed:
+    """Scale pixels, and order their channels and axes."""
+    axes, count = _AXES[_layout(recipe, port)], len(recipe.mean)
+    channels = np.arange(count)[:: -1 if recipe.channel_order == "bgr" else 1]
+    divisor, mean, deviation = map(np.float32, (recipe.divisor, recipe.mean, recipe.std))
+    if port.dtype.kind != "f" and (divisor != 1 or mean.any() or (deviation != 1).any()):
+        raise SettingsError(
+            f"the model takes {port.dtype} pixels, which cannot be scaled; in --preprocess, "
+            'set "divisor" to 1, each mean to 0 and each std to 1'
+        )
+    crop = recipe.framing.crop
+    schema = ImageSchema(
+        size=crop[0], channels=1 if count == 1 else 3, target=target, framing=recipe.framing
+    )
+    tensor = graph.cast(graph.input(INPUT, np.zeros((*crop, count), np.uint8)), np.float32)
+    if recipe.channel_order == "bgr":
+        tensor = graph.add("Gather", tensor, channels, axis=3)
+    tensor = graph.add("Div", graph.add("Sub", graph.add("Div", tensor, divisor), mean), deviation)
+    tensor = graph.cast(graph.add("Transpose", tensor, perm=axes), port.dtype)
+
+    def arrays(pixels: NDArray[Any]) -> Feeds:
+        scaled = (pixels[..., channels].astype(np.float32) / divisor - mean) / deviation
+        return {port.name: scaled.transpose(axes).astype(port.dtype, order="C")}
+
+    return Feed(schema, graph, {port.name: tensor}, arrays)
 
 
 def _layout(recipe: ImageRecipe, port: Port) -> str:
@@ -82,8 +120,8 @@ def _layout(recipe: ImageRecipe, port: Port) -> str:
             f"the preprocessing gives images of height {height}, width {width} and "
             f"{len(recipe.mean)} channels, which do not fit the model's input of shape ({shape})"
         )
-    # Exports from transformers leave every axis free; its processors put channels first.
-    if len(fitting) > 1 and port.name != "pixel_values":
+    # Under this name go torch's modules and exports from transformers, with channels first.
+    if len(fitting) > 1 and port.name != TORCH_INPUT:
         raise SettingsError(
             "the model's input does not show where the channels go; in --preprocess, set "
             '"layout" to "nchw" or "nhwc"'
@@ -91,93 +129,59 @@ def _layout(recipe: ImageRecipe, port: Port) -> str:
     return fitting[0]
 
 
-class TableFeed:
-    """Deals a row's columns out to the inputs, in the model's own spelling and scale."""
-
-    def __init__(
-        self,
-        recipe: TableRecipe,
-        ports: Sequence[Port],
-        given: WrapArguments,
-        classes: Sequence[object] | None,
-        model: onnx.ModelProto | None,
-    ) -> None:
-        names = table_columns.require_columns(recipe.columns, given.dataset)
-        self._slots = _slots(ports, names)
-        self._names = names
-        self._mean = np.array(recipe.mean or [0.0] * len(names))
-        self._deviation = np.array(recipe.std or [1.0] * len(names))
-        used = {
-            n: BOOLEANS if table_columns.holds_booleans(n, given.dataset) else None for n in names
-        }
-        if model and any(port.dtype == object for port in ports):
-            used |= _vocabularies(model, self._slots, names)
-        self._used = used
-        self.schema = table_columns.table_schema(
-            given, table_columns.find_target(given, names, classes), used
-        )
-
-    def arrays(self, rows: NDArray[Any]) -> dict[str, NDArray[Any]]:
-        feeds = {}
-        for port, slots in self._slots.items():
-            values = np.stack([self._values(rows, self._names[slot]) for slot in slots], axis=1)
-            if port.dtype != object:
-                values = (values.astype(float) - self._mean[slots]) / self._deviation[slots]
-            feeds[port.name] = values.astype(port.dtype).reshape(_shape(port, slots))
-        return feeds
-
-    def nodes(self, graph: Graph) -> dict[str, str]:
-        feeds = {}
-        for port, slots in self._slots.items():
-            names = [self._names[slot] for slot in slots]
-            if any(map(self._used.get, names)):
-                parts = [self._column(graph, name, port) for name in names]
-                tensor = graph.add("Concat", *parts, axis=1)
-            else:
-                tensor = graph.add("Gather", INPUT, list(map(self._place, names)), axis=1)
-            if port.dtype != object:
-                centred = graph.add("Sub", tensor, self._mean[slots])
-                tensor = _cast(graph, graph.add("Div", centred, self._deviation[slots]), port)
-            feeds[port.name] = graph.add("Reshape", tensor, _shape(port, slots))
-        return feeds
-
-    def _place(self, name: str) -> int:
-        return self.schema.names.index(name)
-
-    def _values(self, rows: NDArray[Any], name: str) -> NDArray[Any]:
-        entries, vocabulary = rows[:, self._place(name)], self._used[name]
-        return vocabulary.by_code[entries.astype(int)] if vocabulary else entries
-
-    def _column(self, graph: Graph, name: str, port: Port) -> str:
-        entries = graph.add("Gather", INPUT, [self._place(name)], axis=1)
-        vocabulary = self._used[name]
-        if not vocabulary:
-            return entries
-        values = vocabulary.by_code if port.dtype == object else vocabulary.by_code.astype(float)
-        return graph.add("Gather", values, graph.cast(entries, np.int64))
-
-
-def columns_of(
+def _table_feed(
+    graph: Graph,
     model: onnx.ModelProto,
     ports: Sequence[Port],
     given: WrapArguments,
-    classes: Sequence[object] | None,
+    classes: Classes,
+) -> Feed:
+    """Deal a row's columns out to the inputs, in the model's own spelling and scale."""
+    recipe = table_recipe(given.preprocess) or _columns_of(model, ports, given, classes)
+    names = table_columns.require_columns(recipe.columns, given.dataset)
+    columns, slots = ColumnTracer(names, given.dataset, graph), _slots(ports, names)
+    mean, deviation = (
+        np.array(recipe.mean or [0.0] * len(names)),
+        np.array(recipe.std or [1.0] * len(names)),
+    )
+    known, tensors = _known_categories(model, slots, names), {}
+    for port, places in slots.items():
+        if port.dtype == object:
+            coded = [columns.categories(columns.raw[at], known[names[at]], "") for at in places]
+            texts = [graph.add("Gather", by_code[:, None], codes) for codes, by_code in coded]
+            tensor = graph.add("Concat", *texts, axis=1)
+        else:
+            tensor = graph.add(
+                "Sub", columns.matrix([columns.raw[at] for at in places]), mean[places]
+            )
+            tensor = _cast(graph, graph.add("Div", tensor, deviation[places]), port)
+        tensors[port.name] = graph.add("Reshape", tensor, _shape(port, places))
+
+    def arrays(rows: NDArray[Any]) -> Feeds:
+        frame, feeds = columns.as_frame(rows), {}
+        for port, places in slots.items():
+            values = frame[places].to_numpy()
+            if port.dtype != object:
+                values = (values.astype(float) - mean[places]) / deviation[places]
+            feeds[port.name] = values.astype(port.dtype, order="C").reshape(_shape(port, places))
+        return feeds
+
+    return Feed(columns.connect(given, classes), graph, tensors, arrays)
+
+
+def _columns_of(
+    model: onnx.ModelProto, ports: Sequence[Port], given: WrapArguments, classes: Classes
 ) -> TableRecipe:
     """Read the columns off a graph that holds a whole pipeline, or ask for them."""
     widths = [_width(port) for port in ports]
     if len(ports) > 1 and set(widths) == {1}:
         return TableRecipe(columns=tuple(port.name for port in ports))
-    is_pipeline = model.producer_name == "skl2onnx" or any(
-        node.domain == ML_DOMAIN for node in model.graph.node
-    )
-    return columns_in_file_order(
-        given, classes, widths[0] if is_pipeline and len(ports) == 1 else None
-    )
+    domains = {node.domain for node in model.graph.node}
+    is_pipeline = len(ports) == 1 and (model.producer_name == "skl2onnx" or ML_DOMAIN in domains)
+    return columns_in_file_order(given, classes, widths[0] if is_pipeline else None)
 
 
-def columns_in_file_order(
-    given: WrapArguments, classes: Sequence[object] | None, width: int | None
-) -> TableRecipe:
+def columns_in_file_order(given: WrapArguments, classes: Classes, width: int | None) -> TableRecipe:
     """For a pipeline that takes a matrix of this width. With none, or another, it asks."""
     target = table_columns.find_target(given, (), classes)
     columns = tuple(name for name in table_columns.offered_columns(given) if name != target)
@@ -222,10 +226,13 @@ def _cast(graph: Graph, numbers: str, port: Port) -> str:
     return graph.cast(numbers, port.dtype)
 
 
-def _vocabularies(
+def _known_categories(
     model: onnx.ModelProto, slots: Mapping[Port, list[int]], names: Sequence[str]
-) -> dict[str, Vocabulary]:
+) -> dict[str, list[str]]:
     """Give each text column its own name as its value, and see which encoders that reaches."""
+    text = [names[slot] for port in slots if port.dtype == object for slot in slots[port]]
+    if not text:
+        return {}
     encoders = [
         (node.input[0], graphs.texts(value))
         for node in model.graph.node
@@ -246,8 +253,7 @@ def _vocabularies(
     for tensor, categories in encoders:
         for name in set(arrived[tensor].ravel()):
             known[name] += categories
-    text = [names[slot] for port in slots if port.dtype == object for slot in slots[port]]
     free = [name for name in text if name not in known]
     if free:
         raise refusal(f"the model reads {listing(free)} as free text, and not as categories")
-    return {name: Vocabulary.of(name, known[name], missing="") for name in text}
+    return known

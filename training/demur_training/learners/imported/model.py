@@ -1,7 +1,8 @@
 """Open a model of any origin, and match its inputs and classes to the user's data."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
@@ -17,8 +18,9 @@ from demur.data.readers.paths import holds_images
 from demur.inputs import ImageSchema
 from demur_training.data.options import Options
 from demur_training.data.preparation import ExistingModel
-from demur_training.learners.imported.boosters import as_booster, library_of, read_booster
+from demur_training.learners.imported.boosters import as_booster, library_of
 from demur_training.learners.imported.boosters.booster import Booster
+from demur_training.learners.imported.boosters.lightgbm_model import LightGbm
 from demur_training.learners.imported.boosters.xgboost_model import XgBoost
 from demur_training.learners.imported.catboost_model import from_catboost, read_catboost
 from demur_training.learners.imported.class_names import ASK, ClassNames, name_classes, read_classes
@@ -34,6 +36,13 @@ from demur_training.learners.imported.onnx_file import from_onnx
 from demur_training.learners.imported.preprocessing import Document
 from demur_training.learners.imported.scikit import from_scikit_learn
 from demur_training.learners.imported.torch_module import from_torch
+
+# How each library's files begin. XGBoost's are JSON, or its binary form.
+_FILES: dict[str, tuple[bytes, Callable[[Path], object]]] = {
+    "catboost": (rb"CBM1", read_catboost),
+    "lightgbm": (rb"tree\r?\nversion=", LightGbm.read),
+    "xgboost": (rb"\s*\{.{0,12}?learner", XgBoost.read),
+}
 
 
 @dataclass(frozen=True)
@@ -121,7 +130,18 @@ def _read(path: Path, given: WrapArguments) -> object:
             f"{path} is not an ONNX model but a pickle, which can run any code, so Demur does not "
             f"open it. If you trust it, run this in Python: import demur_training, joblib; {line}"
         )
-    return read_catboost(path) if start.startswith(b"CBM1") else read_booster(path, start) or path
+    for library, (pattern, read) in _FILES.items():
+        if re.match(pattern, start, re.DOTALL):
+            try:
+                return read(path)
+            except ImportError as error:
+                raise SettingsError(f"wrapping {path} needs {library}: pip install it") from error
+            except SettingsError:
+                raise
+            except Exception as error:  # Each library has errors of its own.
+                cause = str(error).partition("\n")[0]
+                raise SettingsError(f"{library} cannot read {path}: {cause}") from error
+    return path
 
 
 def import_model(model: object, given: WrapArguments) -> ImportedModel:

@@ -1,6 +1,6 @@
 """A model in an ONNX file."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,63 +8,27 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from demur.base.errors import DataError, SettingsError, listing
-from demur.inputs import ImageSchema, TableSchema
-from demur_training.export.graph import Graph, opset_of
+from demur.base.errors import SettingsError
 from demur_training.learners.imported import graphs
 from demur_training.learners.imported.class_names import named_in
 from demur_training.learners.imported.converted import Answers, Converted, WrapArguments, refusal
-from demur_training.learners.imported.feeds import ImageFeed, TableFeed, columns_of
-from demur_training.learners.imported.graphs import INPUT, Linear, Session
-from demur_training.learners.imported.preprocessing import Document, image_recipe, table_recipe
-
-Feed = ImageFeed | TableFeed
-Classes = Sequence[object] | None
+from demur_training.learners.imported.feeds import Feed, feed_for
+from demur_training.learners.imported.graphs import Session
+from demur_training.learners.imported.preprocessing import Document
 
 
 def from_onnx(path: Path, given: WrapArguments) -> Converted:
     """Load the file, and put the preprocessing ahead of its graph."""
     model = _load(path)
-    feed, classes = _FEEDS[given.dataset.kind](model, path, given)
-    original = _runner(model, feed)
-    return Converted("an ONNX file", feed.schema, *behind(feed, model), classes, original)
-
-
-def _table_feed(model: onnx.ModelProto, path: Path, given: WrapArguments) -> tuple[Feed, Classes]:
-    inputs, classes = graphs.ports(model), graphs.class_labels(model)
-    recipe = table_recipe(given.preprocess) or columns_of(model, inputs, given, classes)
-    return TableFeed(recipe, inputs, given, classes, model), classes
-
-
-def _image_feed(model: onnx.ModelProto, path: Path, given: WrapArguments) -> tuple[Feed, Classes]:
-    inputs = graphs.ports(model)
-    if len(inputs) > 1 or 0 < len(inputs[0].shape) < 4:
-        raise DataError(
-            f"{given.dataset.path} holds images, but the model does not take one batch of "
-            f"images with four axes; its inputs are {listing(port.name for port in inputs)}"
-        )
-    own = Document.beside(path)
-    feed = ImageFeed(image_recipe(given.preprocess, own), inputs[0], given.dataset.target)
-    return feed, graphs.class_labels(model) or named_in(given.preprocess) or named_in(own)
-
-
-_FEEDS = {TableSchema: _table_feed, ImageSchema: _image_feed}
-
-
-def behind(feed: Feed, model: onnx.ModelProto) -> tuple[onnx.ModelProto, Linear | None]:
-    """Return the model behind its preprocessing, for any batch size, and its last layer."""
-    graph = Graph(opset_of(model))
-    graph.input(INPUT, feed.schema.synthetic(np.random.default_rng(0)).tensor)
-    ends = graphs.attach(graph, model, feed.nodes(graph))
-    whole, size = graphs.conclude(graph, ends), graphs.fixed_batch_size(model)
-    return graphs.in_batches_of(size, whole) if size else whole, ends.last_layer
+    own = None if given.dataset.columns else Document.beside(path)
+    classes = graphs.class_labels(model) or named_in(given.preprocess) or named_in(own)
+    feed = feed_for(model, given, own, classes)
+    return feed.ahead_of(model, "an ONNX file", classes, _runner(model, feed))
 
 
 def _load(path: Path) -> onnx.ModelProto:
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
-    except OSError as error:
-        raise SettingsError(f"cannot read {path}: {error.strerror}") from error
     except Exception:  # Protocol Buffers' own, for a file of another kind.
         model = onnx.ModelProto()
     if not model.graph.node:

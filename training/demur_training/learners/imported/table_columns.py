@@ -132,10 +132,10 @@ def holds_booleans(name: str, dataset: Dataset) -> bool:
 
 
 def table_schema(
-    given: WrapArguments, target: str, used: Mapping[str, Vocabulary | None]
+    given: WrapArguments, used: Mapping[str, Vocabulary | None], classes: Sequence[object] | None
 ) -> TableSchema:
     """`used` gives the columns in order, with the vocabulary of each that is not a number."""
-    dataset = given.dataset
+    dataset, target = given.dataset, find_target(given, list(used), classes)
     numbers = number_columns(dataset, [name for name in used if used[name] is None])
     for column in numbers.values():
         _check_numbers(column, dataset)

@@ -13,17 +13,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from demur.base.errors import SettingsError
-from demur.inputs import ImageSchema, TableSchema
 from demur_training.export.torch_export import export_module
-from demur_training.learners.imported import preprocessing
 from demur_training.learners.imported.class_names import named_in
 from demur_training.learners.imported.converted import Answers, Converted, WrapArguments, refusal
-from demur_training.learners.imported.feeds import ImageFeed, TableFeed, columns_in_file_order
+from demur_training.learners.imported.feeds import TORCH_INPUT, feed_for
 from demur_training.learners.imported.graphs import Port, check_size
-from demur_training.learners.imported.onnx_file import Feed, behind
 from demur_training.learners.imported.preprocessing import PROCESSOR_CONFIG, Document
-
-_PORT = "x"
 
 
 class _Scores(nn.Module):
@@ -52,10 +47,11 @@ def from_torch(module: nn.Module, given: WrapArguments) -> Converted:
     check_size(4 * sum(each.numel() for each in chain(module.parameters(), module.buffers())))
     own = _own_config(module)
     classes = named_in(given.preprocess) or named_in(own)
-    feed, scorer = _FEEDS[given.dataset.kind](given, own), _Scores(module)
+    port = Port(TORCH_INPUT, np.dtype(np.float32), (None,) * (2 if given.dataset.columns else 4))
+    feed, scorer = feed_for(port, given, own, None), _Scores(module)
 
     def inputs(batch: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(feed.arrays(batch)[_PORT])
+        return torch.from_numpy(feed.arrays(batch)[port.name])
 
     @torch.no_grad()
     def original(batch: NDArray[Any]) -> Answers:
@@ -70,25 +66,8 @@ def from_torch(module: nn.Module, given: WrapArguments) -> Converted:
     random = np.random.default_rng(0)
     example = np.stack([feed.schema.synthetic(random).tensor for _ in range(3)])
     original(example)  # The exporter's account of a wrong shape is hard to read.
-    model = export_module(scorer, (inputs(example),), [_PORT], ["logits"])
-    kind = f"a torch {type(module).__name__}"
-    return Converted(kind, feed.schema, *behind(feed, model), classes, original)
-
-
-def _table_feed(given: WrapArguments, own: Document | None) -> Feed:
-    recipe = preprocessing.table_recipe(given.preprocess) or columns_in_file_order(
-        given, None, None
-    )
-    return TableFeed(recipe, [Port(_PORT, np.dtype(np.float32), (None, None))], given, None, None)
-
-
-def _image_feed(given: WrapArguments, own: Document | None) -> Feed:
-    recipe = preprocessing.image_recipe(given.preprocess, own)
-    recipe = recipe.model_copy(update={"layout": recipe.layout or "nchw"})
-    return ImageFeed(recipe, Port(_PORT, np.dtype(np.float32), ()), given.dataset.target)
-
-
-_FEEDS = {TableSchema: _table_feed, ImageSchema: _image_feed}
+    model = export_module(scorer, (inputs(example),), [port.name], ["logits"])
+    return feed.ahead_of(model, f"a torch {type(module).__name__}", classes, original)
 
 
 def _own_config(module: nn.Module) -> Document | None:

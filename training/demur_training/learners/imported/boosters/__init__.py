@@ -1,7 +1,5 @@
 """LightGBM's and XGBoost's models. Their libraries are needed to wrap them, and not to serve."""
 
-from pathlib import Path
-
 from sklearn.exceptions import NotFittedError
 
 from demur.base.errors import SettingsError
@@ -27,19 +25,3 @@ def as_booster(model: object) -> Booster | None:
         return kind(model) if kind else None
     except NotFittedError as error:
         raise SettingsError(f"this {type(model).__name__} is not fitted yet") from error
-
-
-def read_booster(path: Path, start: bytes) -> Booster | None:
-    """Open a file that begins with these bytes, if either library wrote it."""
-    for library, kind in _BY_LIBRARY.items():
-        if kind.has_written(start):
-            try:
-                return kind.read(path)
-            except ImportError as error:
-                raise SettingsError(f"wrapping {path} needs {library}: pip install it") from error
-            except SettingsError:
-                raise
-            except Exception as error:  # Each library has errors of its own.
-                cause = str(error).partition("\n")[0]
-                raise SettingsError(f"{library} cannot read {path}: {cause}") from error
-    return None

@@ -3,8 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,15 +26,6 @@ class Booster(ABC):
         if names:
             self.feature_names_in_ = np.array(names, object)
         self._categories: dict[int, list[Any]] = {}  # By the place of the table's column.
-
-    @staticmethod
-    @abstractmethod
-    def has_written(start: bytes) -> bool:
-        """Whether a file that begins so is one of this library's models."""
-
-    @classmethod
-    @abstractmethod
-    def read(cls, path: Path) -> Self: ...
 
     @abstractmethod
     def find_categories(

@@ -49,10 +49,6 @@ class LightGbm(Booster):
         names = self._booster.feature_name()
         self._describe(model, self._outputs, len(names), None if names[0] == "Column_0" else names)
 
-    @staticmethod
-    def has_written(start: bytes) -> bool:
-        return re.match(rb"tree\r?\nversion=", start) is not None
-
     @classmethod
     def read(cls, path: Path) -> Self:
         import lightgbm

@@ -3,7 +3,6 @@
 import copy
 import json
 import logging
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -48,11 +47,6 @@ class XgBoost(Booster):
         self._rounds = booster.num_boosted_rounds() if best is None else int(best) + 1
         outputs = int(learner["learner_model_param"]["num_class"])
         self._describe(self._model, outputs, booster.num_features(), booster.feature_names)
-
-    @staticmethod
-    def has_written(start: bytes) -> bool:
-        """As JSON, or as its binary form."""
-        return re.match(rb"\s*\{.{0,12}?learner", start, re.DOTALL) is not None
 
     @classmethod
     def read(cls, path: Path) -> Self:

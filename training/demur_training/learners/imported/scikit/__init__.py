@@ -17,7 +17,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from demur.base.errors import DataError, SettingsError
-from demur.inputs import TableSchema
+from demur_training.export.graph import Graph
 from demur_training.export.torch_export import quiet
 from demur_training.learners.imported.boosters import as_booster, library_of
 from demur_training.learners.imported.boosters.booster import Booster
@@ -34,17 +34,13 @@ from demur_training.learners.imported.graphs import Ends, conclude
 from demur_training.learners.imported.preprocessing import table_recipe
 from demur_training.learners.imported.scikit.classifiers import classify
 from demur_training.learners.imported.scikit.transformers import transform
-from demur_training.learners.imported.table_columns import (
-    find_target,
-    require_columns,
-    table_schema,
-)
+from demur_training.learners.imported.table_columns import require_columns
 
 
 def from_scikit_learn(model: Any, given: WrapArguments) -> Converted:
     """Convert a fitted classifier, search or pipeline, or a booster."""
     dataset = given.dataset
-    if dataset.kind is not TableSchema:
+    if not dataset.columns:
         raise DataError(f"this model takes a table, but {dataset.path} is {dataset.kind.plural}")
     if not isinstance(model, Booster):
         _check(model)
@@ -53,7 +49,7 @@ def from_scikit_learn(model: Any, given: WrapArguments) -> Converted:
         raise refusal("CatBoost cannot be converted inside a pipeline")
     booster = as_booster(classifier)
     classes = model.classes_.tolist()
-    columns = ColumnTracer(_input_names(model, given, classes), dataset)
+    columns = ColumnTracer(_input_names(model, given, classes), dataset, Graph())
     current = columns.raw
     for step in steps:
         current = transform(step, current, columns)
@@ -63,9 +59,7 @@ def from_scikit_learn(model: Any, given: WrapArguments) -> Converted:
     else:
         ends, method = classify(classifier, current, columns)
         kind = f"a scikit-learn {type(classifier).__name__}"
-    used = columns.used()
-    schema = table_schema(given, find_target(given, list(used), classes), used)
-    columns.connect(schema)
+    schema = columns.connect(given, classes)
 
     def answers(frame: pd.DataFrame) -> Answers:
         frame = booster.typed(frame) if booster else frame
