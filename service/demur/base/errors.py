@@ -1,7 +1,8 @@
 """Every error that Demur raises on purpose, with its stable code and HTTP status."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -136,9 +137,13 @@ class NotReadyError(DemurError):
 
 
 def describe(error: ValidationError) -> str:
+    return describe_problems(error.errors(include_input=False))
+
+
+def describe_problems(found: Sequence[Mapping[str, Any]]) -> str:
     """Name each bad field and its cause, without pydantic's echo of the value."""
     problems = []
-    for problem in error.errors(include_input=False)[:5]:
+    for problem in found[:5]:
         field = ".".join(str(part)[:60] for part in problem["loc"])
         cause = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "extra_forbidden":

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
@@ -45,6 +45,9 @@ class Manifest(BaseModel):
         description="By role, such as `training` or `calibration`."
     )
     settings: dict[str, JsonValue] = Field(description="How it was trained. Serving ignores it.")
+    warnings: dict[str, dict[str, float]] = Field(
+        default={}, description="The share of calibration cases that got each, by field and code."
+    )
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,10 @@ class Bundle:
     calibration: Outcomes
     seen: Digests  # Of the inputs that the model was fitted on.
     quantised: Quantised | None = None
-    # Both are set once the bundle is stored.
+    # These are set once the bundle is stored.
     version: str = ""
     report: bytes = b""
+    files: Mapping[str, bytes] = field(default_factory=dict, repr=False)  # With the manifest.
 
 
 def sha256(content: bytes) -> str:

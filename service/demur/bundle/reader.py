@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +39,24 @@ def default_bundle_path() -> Path:
 
 def read_bundle(folder: Path) -> Bundle:
     """Verify every file against the manifest. Raises BundleError."""
-    document = _read_manifest(folder)
-    files = {name: _read(folder / name) for name in document["files"]}
-    for name, content in files.items():
-        if sha256(content) != document["files"][name]:
+    if not folder.exists():
+        raise BundleError(f"there is no bundle at {folder}: it does not exist")
+    if not (folder / MANIFEST).is_file():
+        raise BundleError(f"{folder} is not a bundle: give the folder that holds {MANIFEST}")
+    return _open(lambda name: _read(folder / name), folder)
+
+
+def restore_bundle(files: Mapping[str, bytes]) -> Bundle:
+    """Return the bundle whose `files` these are."""
+    return _open(lambda name: files.get(name, b""), Path())
+
+
+def _open(read: Callable[[str], bytes], folder: Path) -> Bundle:
+    files = {MANIFEST: read(MANIFEST)}
+    document = _parse_manifest(files[MANIFEST], folder / MANIFEST)
+    for name, checksum in document["files"].items():
+        files[name] = read(name)
+        if sha256(files[name]) != checksum:
             raise BundleError(f"{folder / name} is truncated or edited: its checksum differs")
     calibration, quantised = _arrays(files[CALIBRATION]), None
     upgrade(document, calibration)
@@ -58,6 +73,7 @@ def read_bundle(folder: Path) -> Bundle:
         quantised=quantised,
         version=document["model_version"],
         report=files[REPORT],
+        files=files,
     )
 
 
@@ -66,14 +82,9 @@ def _arrays(content: bytes) -> Tensors:
         return dict(arrays)
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
-    path = folder / MANIFEST
-    if not folder.exists():
-        raise BundleError(f"there is no bundle at {folder}: it does not exist")
-    if not path.is_file():
-        raise BundleError(f"{folder} is not a bundle: give the folder that holds {MANIFEST}")
+def _parse_manifest(content: bytes, path: Path) -> dict[str, Any]:
     try:
-        document: dict[str, Any] = json.loads(_read(path))
+        document: dict[str, Any] = json.loads(content)
         if document["format_version"] > FORMAT_VERSION:
             raise BundleError(
                 f"{path} has bundle format {document['format_version']}, newer than the "

@@ -74,7 +74,7 @@ def write_bundle(
     checksums[REPORT] = sha256(files[REPORT])
     files[MANIFEST] = (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode()
     _publish({**files, **(beside or {})}, folder)
-    return replace(bundle, report=files[REPORT])
+    return replace(bundle, report=files[REPORT], files=files)
 
 
 def _packed(outcomes: Outcomes) -> bytes:

@@ -45,11 +45,14 @@ def policy(
     url: UrlOption = None,
     bound: Annotated[
         Literal["band", "sequence"] | None,
-        Option(help="`sequence` certifies more, for a --max-error chosen before seeing the curve."),
+        Option(help="`band`, for a --max-error that you picked from the results."),
     ] = None,
     audit_rate: Annotated[float | None, Option(help="The share of answers to check.")] = None,
     adaptive: Annotated[
         bool | None, Option("--adaptive/--fixed", help="Hold coverage as traffic changes.")
+    ] = None,
+    guard: Annotated[
+        bool | None, Option(help="Refer more when labels show that a certified rate is slipping.")
     ] = None,
     note: NoteOption = None,
     author: AuthorOption = None,
@@ -60,10 +63,10 @@ def policy(
 
     The key is read from DEMUR_ADMIN_KEY or DEMUR_ADMIN_KEY_FILE.
     """
-    options = {"bound": bound, "audit_rate": audit_rate, "adaptive": adaptive}
+    options = {"bound": bound, "audit_rate": audit_rate, "adaptive": adaptive, "guard": guard}
     changes = _target_changes(targets) | {n: v for n, v in options.items() if v is not None}
     if not changes and (note or author or dry_run):
-        raise SettingsError("nothing to change; name a target, --audit-rate or --adaptive")
+        raise SettingsError("nothing to change; name a target, --audit-rate or another flag")
     with connect(url, "admin") as client:
         state = client.get_policy()
         if changes:

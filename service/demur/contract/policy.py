@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Literal, Self
+from operator import attrgetter
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -19,6 +20,7 @@ from demur.contract.targets import TARGET_FIELDS, leading_target
 
 DEFAULT_COVERAGE = 0.8
 DEFAULT_CONFIDENCE_LEVEL = 0.95
+DEFAULT_AUDIT_RATE = 0.05
 
 # Strict, so that `true` is not read as 1.
 _Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
@@ -69,13 +71,25 @@ class Costs(Closed):
         return hash((self.review, self.error, frozenset(self.miss.items())))
 
 
+class Limit(NamedTuple):
+    """A rate that a policy promises: of the answers or, with a label, of that class's cases."""
+
+    target: str
+    label: str | None
+    rate: float
+
+
 class Policy(Closed):
     """One target, such as `coverage` or `max_error`, and what goes with it."""
 
     model_config = ConfigDict(frozen=True)
 
     coverage: _Number | None = Field(
-        default=None, ge=0, le=1, exclude_if=_is_unset, description="The share to answer."
+        default=None,
+        ge=0,
+        le=1,
+        exclude_if=_is_unset,
+        description="The share to answer. Beside `max_miss`, the most to answer.",
     )
     max_error: _Rate | None = Field(
         default=None,
@@ -90,7 +104,7 @@ class Policy(Closed):
         min_length=1,
         exclude_if=_is_unset,
         description="Answer as much as possible while, for each class named, the share of its "
-        "cases that get another answer is certified. It may stand beside `max_error`.",
+        "cases that get another answer is certified. `max_error` or `coverage` may stand beside it.",
     )
     costs: Costs | None = Field(
         default=None, exclude_if=_is_unset, description="Take the action of least expected cost."
@@ -98,8 +112,8 @@ class Policy(Closed):
     bound: Literal["band", "sequence"] | None = Field(
         default=None,
         exclude_if=_is_unset,
-        description="How `max_error` is certified. `band`, the default, holds for a target picked "
-        "from the curve. `sequence` answers more, and holds for a target chosen beforehand.",
+        description="How `max_error` is certified. `sequence`, the default, holds for a target "
+        "chosen beforehand. `band` answers less, and holds for one picked from the curve.",
     )
     confidence_level: _Number | None = Field(
         default=None,
@@ -119,8 +133,18 @@ class Policy(Closed):
         exclude_if=_is_off,
         description="With `coverage`: move the threshold to hold it as traffic changes.",
     )
-    audit_rate: _Number = Field(
-        default=0, ge=0, le=1, exclude_if=_is_off, description="The share of answers to check."
+    audit_rate: _Number | None = Field(
+        default=None,
+        ge=0,
+        le=1,
+        exclude_if=_is_unset,
+        description=f"The share of answers to check. If it is left out, a service takes "
+        f"{DEFAULT_AUDIT_RATE} under `max_error` or `max_miss`, and else none.",
+    )
+    guard: StrictBool = Field(
+        default=True,
+        exclude_if=bool,
+        description="Whether to refer more when labels show that a certified rate is slipping.",
     )
 
     @model_validator(mode="after")
@@ -129,19 +153,20 @@ class Policy(Closed):
             *others, last = TARGET_FIELDS
             message = f"give exactly one of {', '.join(others)} and {last}"
             for name, field in TARGET_FIELDS.items():
-                message += "".join(f"; {name} may stand beside {other}" for other in field.beside)
+                if field.beside:
+                    message += f"; {name} may stand beside {' or '.join(field.beside)}"
             raise ValueError(message)
-        if self.adaptive and self.coverage is None:
-            raise ValueError("adaptive goes with coverage alone: it holds coverage, not error")
-        if self.bound and "bound" not in TARGET_FIELDS[self.target].options:
-            raise ValueError("bound goes with max_error, since it says how that is certified")
+        for name, field in TARGET_FIELDS.items():
+            for option in set(field.options) - set(TARGET_FIELDS[self.target].options):
+                if getattr(self, option):
+                    raise ValueError(f"{option} goes with {name}, and not with {self.target}")
         if self.bound == "band" and self.max_miss:
             raise ValueError("bound: max_miss is always certified in sequence, and not by the band")
         return self
 
     def __hash__(self) -> int:
         """Pydantic's own fails on a dictionary."""
-        return hash((self.coverage, self.max_error, self.threshold, self.costs))
+        return hash((self.target, frozenset(self.limits)))
 
     @property
     def target(self) -> str:
@@ -149,6 +174,33 @@ class Policy(Closed):
         target = leading_target(self._targets())
         assert target is not None
         return target
+
+    @property
+    def limits(self) -> list[Limit]:
+        """The rates that this policy promises."""
+        limits = []
+        for name, field in TARGET_FIELDS.items():
+            if field.is_certified and (value := getattr(self, name)) is not None:
+                rates = value if isinstance(value, dict) else {None: value}
+                limits += [Limit(name, label, rate) for label, rate in rates.items()]
+        return limits
+
+    @property
+    def named_classes(self) -> set[str]:
+        """Those for which a target has a value of their own."""
+        settings = (each for name in self._targets() for each in TARGET_FIELDS[name].settings)
+        return {
+            label for each in settings if each.per_class for label in attrgetter(each.path)(self)
+        }
+
+    def completed(self, *, may_audit: bool) -> "Policy":
+        """Write out the defaults that a promise rests on, as a service stores and shows them."""
+        defaults: dict[str, object] = {}
+        if self.max_error and not self.bound:
+            defaults["bound"] = "sequence"
+        if self.limits and self.audit_rate is None:
+            defaults["audit_rate"] = DEFAULT_AUDIT_RATE if may_audit else 0.0
+        return self.model_copy(update=defaults)
 
     def _targets(self) -> set[str]:
         return {name for name in TARGET_FIELDS if getattr(self, name) is not None}
@@ -177,6 +229,9 @@ class PolicyUpdate(Policy):
 class Reload(Closed):
     """How to load the bundle again."""
 
+    policy: Policy | None = Field(
+        default=None, exclude_if=_is_unset, description="Applied with the model, or not at all."
+    )
     author: Author | None = None
     note: Note | None = None
     dry_run: StrictBool = Field(default=False, description="Try the bundle and change nothing.")
@@ -197,8 +252,8 @@ class PolicyWarning(BaseModel):
     """Something that the policy does, and that its author may not want."""
 
     code: str = Field(
-        description="`class_missed`, `target_unreachable`, `answers_nothing` or `older_bundle`. "
-        "Accept new values."
+        description="Such as `class_missed`, `target_unreachable` or `target_dropped`. Accept new "
+        "values."
     )
     message: str
 
@@ -212,7 +267,6 @@ class Effective(BaseModel):
     error_bound: float | None = Field(description="Also null under an adaptive policy.")
     certified: bool = Field(description="Whether it meets `max_error` or `max_miss`.")
     model_version: str
-    # A change that an earlier release stored has none of these.
     classes: dict[str, ClassEffect] = Field(default={}, description="By true class.")
     expected_cost: float | None = Field(default=None, description="For one input, under `costs`.")
     warnings: list[PolicyWarning] = []

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from demur.base.errors import PolicyError, describe
-from demur.contract.policy import Policy
+from demur.base.errors import PolicyError, describe, listing
+from demur.contract.policy import Limit, Policy, PolicyWarning
 from demur.contract.targets import TARGET_FIELDS, leading_target
 
 
@@ -20,7 +20,12 @@ def with_changes(policy: Policy, changes: Mapping[str, object]) -> dict[str, obj
     fields = _merged(policy.model_dump(), changes)
     targets = fields.keys() & TARGET_FIELDS.keys()
     new = targets & changes.keys()
-    kept = new | {old for old in targets if leading_target(new | {old})}
+    old = {name for name in targets - new if leading_target(new | {name})}
+    if new and all(TARGET_FIELDS[name].gives_way for name in policy.model_dump().keys() & targets):
+        old = set()
+    kept = new | old
+    if policy.bound == "band" and "max_miss" in new and "bound" not in changes:
+        del fields["bound"]  # Only the sequence certifies the two together.
     outdated = {name for target in TARGET_FIELDS.keys() - kept for name in _own_fields(target)}
     outdated -= {*changes, *(name for target in kept for name in _own_fields(target))}
     return {name: value for name, value in fields.items() if name not in outdated}
@@ -37,6 +42,34 @@ def _merged(old: Mapping[str, Any], changes: Mapping[str, object]) -> dict[str, 
     return {name: value for name, value in merged.items() if value is not None and value != {}}
 
 
+def dropped_promises(old: Policy, new: Policy) -> list[PolicyWarning]:
+    """Warn of what a change gives up, since a policy is replaced whole."""
+
+    def name(limit: Limit) -> str:
+        return (
+            limit.target if limit.label is None else f"{limit.target} for {listing([limit.label])}"
+        )
+
+    warnings, kept = [], set(map(name, new.limits))
+    if dropped := [name(limit) for limit in old.limits if name(limit) not in kept]:
+        message = f"This change drops {' and '.join(dropped)}, which is no longer certified."
+        warnings.append(PolicyWarning(code="target_dropped", message=message))
+    if old.audit_rate and not new.audit_rate:
+        message = "This change stops the audits, so nothing will measure the live error."
+        warnings.append(PolicyWarning(code="audits_dropped", message=message))
+    return warnings
+
+
+def as_policy(given: object) -> Policy:
+    """Take a policy, or a dictionary of its fields. Raises PolicyError."""
+    if not isinstance(given, Policy | Mapping):
+        raise PolicyError(f"a policy is a Policy or a dictionary, not {type(given).__name__}")
+    try:
+        return Policy.model_validate(given)
+    except ValidationError as error:
+        raise PolicyError(describe(error)) from error
+
+
 def policy_from_flags(
     coverage: float | None, max_error: float | None, whole: str | None = None
 ) -> Policy | None:
@@ -50,11 +83,9 @@ def policy_from_flags(
         return None
     if len(given) > 1:
         raise PolicyError(f"give {given[0]} or {given[1]}, not both")
-    fields = {"coverage": coverage, "max_error": max_error} if whole is None else _read(whole)
-    try:
-        return Policy.model_validate(fields)
-    except ValidationError as error:
-        raise PolicyError(describe(error)) from error
+    if whole is None:
+        return as_policy({"coverage": coverage, "max_error": max_error})
+    return as_policy(_read(whole))
 
 
 def _read(json_or_path: str) -> object:

@@ -28,7 +28,11 @@ class TargetField:
     wording: str
     settings: tuple[Setting, ...]
     options: tuple[str, ...] = ()  # Fields that mean nothing without this target.
-    beside: tuple[str, ...] = ()  # Targets that it can meet together with its own.
+    beside: tuple[str, ...] = ()  # Targets of which it can meet one together with its own.
+    gives_way: bool = False  # Whether, standing alone, it is replaced by any that is added.
+    is_certified: bool = False  # Whether its values are limits on rates, which are promised.
+    sets_coverage: bool = False  # Whether its value says outright how much is answered.
+    when_picked: dict[str, str] = field(default_factory=dict)  # For a value read off the curve.
     when_typed: dict[str, str] = field(default_factory=dict)  # Options for a value typed unseen.
     # For a target that only sets a U-Score threshold, and so is a place on the risk-coverage curve:
     # the figure of that place which its one setting takes.
@@ -44,6 +48,8 @@ TARGET_FIELDS = {
         wording="answer {coverage:%} of inputs",
         settings=(Setting("coverage", "--coverage", "Share of inputs to answer", is_share=True),),
         options=("adaptive",),
+        gives_way=True,
+        sets_coverage=True,
         on_curve="coverage",
     ),
     "max_error": TargetField(
@@ -52,6 +58,8 @@ TARGET_FIELDS = {
         wording="keep error at or below {max_error:%}" + _CERTIFIED,
         settings=(Setting("max_error", "--max-error", "Highest error to certify", is_share=True),),
         options=("bound",),
+        is_certified=True,
+        when_picked={"bound": "band"},
         when_typed={"bound": "sequence"},
         on_curve="error_bound",
     ),
@@ -60,6 +68,7 @@ TARGET_FIELDS = {
         about="Answers an input whose U-Score, its chance of being wrong, is within a limit.",
         wording="answer U-Scores up to {threshold}",
         settings=(Setting("threshold", "--threshold", "Highest U-Score to answer"),),
+        sets_coverage=True,
         on_curve="threshold",
     ),
     "max_miss": TargetField(
@@ -78,7 +87,8 @@ TARGET_FIELDS = {
             ),
         ),
         options=("bound",),
-        beside=("max_error",),
+        beside=("max_error", "coverage"),
+        is_certified=True,
     ),
     "costs": TargetField(
         title="Costs",
@@ -97,4 +107,6 @@ TARGET_FIELDS = {
 
 def leading_target(names: Set[str]) -> str | None:
     """Return the one of these targets that meets them all, or None if they cannot go together."""
+    if len(names) > 2:
+        return None
     return next((name for name in names if names <= {name, *TARGET_FIELDS[name].beside}), None)

@@ -7,9 +7,9 @@ from typing import Self
 from pydantic import BaseModel, Field
 
 from demur.bundle import Bundle
+from demur.contract.comparison import Difference
 from demur.contract.policy import DEFAULT_POLICY, ClassEffect, Policy, PolicyWarning
 from demur.data.slices import Slice
-from demur.selection.comparison import Difference
 from demur.selection.curve import measure, threshold_for
 from demur.selection.effect import effect_of
 from demur.selection.quality import auarc, augrc, ece

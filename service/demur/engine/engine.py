@@ -90,10 +90,9 @@ class Engine:
         self._encoder_count = usable_cpus()
         self._encoders = ThreadPoolExecutor(self._encoder_count, thread_name_prefix="decoding")
 
-        model = source.load()
         self.storage = Storage(settings, source.path)
-        self.reconciler = Reconciler(source, self.storage, memory)
-        self.reconciler.start(model, flags, is_new_start=is_new_start)
+        self.reconciler = Reconciler(settings, source, self.storage, memory)
+        self.reconciler.start(flags, is_new_start=is_new_start)
         logger.info("State is kept in %s", self.storage.database)
         self._time_the_model()
 
@@ -156,7 +155,7 @@ class Engine:
         self.admission.enter(len(requests))
         try:
             deployment = self.reconciler.deployment
-            if deployment.model.schema.is_slow_to_encode:
+            if deployment.model.schema.needs_thread:
                 inputs = await self._encode_on_threads(deployment.model, requests)
             else:  # A hand-over to a thread would take longer.
                 inputs = _encode(deployment.model, requests)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from demur.base.errors import BundleError, DemurError
 from demur.base.machine import usable_cpus
-from demur.bundle import default_bundle_path, read_bundle
+from demur.bundle import Bundle, default_bundle_path, read_bundle
 from demur.bundle.format import MANIFEST
 from demur.engine.settings import Settings
 from demur.runtime.loader import LoadedModel, load_model
@@ -26,10 +26,10 @@ class ModelSource:
         self._finding = threading.Lock()
         self._found: LoadedModel | None = None
 
-    def load(self) -> LoadedModel:
-        """Verify the bundle, and run it once."""
+    def load(self, bundle: Bundle | None = None) -> LoadedModel:
+        """Verify the bundle at the path, unless another is given, and run it once."""
         try:
-            model = load_model(read_bundle(self.path), self._device, self._threads)
+            model = load_model(bundle or read_bundle(self.path), self._device, self._threads)
             model.score(model.samples[:1])
         except DemurError:
             raise

@@ -5,32 +5,41 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from demur.base.errors import (
+    BundleError,
     DatabaseError,
     DemurError,
     PolicyError,
     ReloadError,
     StalePolicyError,
 )
+from demur.bundle import restore_bundle
+from demur.contract.comparison import Reloaded
 from demur.contract.policy import (
-    DEFAULT_POLICY,
     Policy,
     PolicyChange,
     PolicyState,
     PolicyUpdate,
     Reload,
 )
+from demur.contract.policy_flags import dropped_promises
 from demur.engine.model_source import ModelSource
+from demur.engine.settings import Settings
 from demur.engine.shared_memory import SharedMemory
 from demur.engine.storage import Storage
+from demur.engine.trial import try_out
 from demur.runtime.deployment import Deployment
 from demur.runtime.loader import LoadedModel
+from demur.selection.starting import Start, starting_policy
 
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
 _LOOK_AGAIN_SECONDS = 5
+_COPY_SECONDS = 120
+_REFUSED = "refused"  # Beside the accepted bundle's files: the version that was not.
 
 
 class Reconciler:
@@ -39,7 +48,10 @@ class Reconciler:
     deployment: Deployment
     _stored: PolicyChange  # The latest that is known.
 
-    def __init__(self, source: ModelSource, storage: Storage, memory: SharedMemory) -> None:
+    def __init__(
+        self, settings: Settings, source: ModelSource, storage: Storage, memory: SharedMemory
+    ) -> None:
+        self._may_audit = settings.decision_log
         self.model_since = self.policy_since = time.monotonic()
         self._source = source
         self._storage = storage
@@ -48,25 +60,49 @@ class Reconciler:
         self._lock = asyncio.Lock()  # Held from building a deployment until it is in force.
         self._model_has_come = asyncio.Event()
 
-    def start(self, model: LoadedModel, flags: Policy | None, *, is_new_start: bool) -> None:
+    def start(self, flags: Policy | None, *, is_new_start: bool) -> None:
+        """Serve the bundle at the path or, after a refused reload, the one that was accepted."""
+        accepted = self._storage.policies.accepted()
+        refused = accepted.pop(_REFUSED, b"").decode()
+        try:
+            self._start(self._source.load(), flags, is_new_start, refused=refused)
+        except (BundleError, PolicyError, ReloadError) as error:
+            if not accepted:
+                raise
+            logger.warning("Serving the model that was last accepted, since %s", error)
+            self._start(self._source.load(restore_bundle(accepted)), flags, is_new_start)
+
+    def _start(
+        self, model: LoadedModel, flags: Policy | None, is_new_start: bool, refused: str = ""
+    ) -> None:
         """Take up the stored policy, unless the flags differ from those of the last start."""
         with self._storage.policies.editing() as edit:
             change = edit.latest
-            flags_changed = is_new_start and edit.swap_start_policy(flags) != flags
+            flags_changed = is_new_start and edit.swap_start_policy(flags)
             if change is None or (flags and flags_changed):
-                policy = flags or DEFAULT_POLICY
-                deployment = Deployment.derive(model, policy, change.version + 1 if change else 1)
-                if change and change.policy != policy:
+                start = (
+                    Start(flags)
+                    if flags
+                    else starting_policy(model.bundle.calibration, model.classes)
+                )
+                deployment = self._derive(model, start.policy, change)
+                if start.note:
+                    logger.warning("%s", start.note)
+                if change and change.policy != deployment.policy:
                     logger.warning(
                         "The flag replaces the stored %s", change.policy.model_dump_json()
                     )
-                change = edit.append(deployment.state, None, "Set at start-up")
+                change = edit.append(deployment.state, None, start.note or "Set at start-up")
+            elif model.version == refused:
+                raise ReloadError(f"a reload refused the one in {self._source.path}")
             else:
                 deployment = _resume(change, model)
                 if deployment.version != change.version:
                     if not is_new_start:
                         raise ReloadError("the bundle has changed; reload it, or put it back")
                     change = edit.append(deployment.state, None, "Started a new model")
+            if self._source.holds(model.version):
+                edit.keep_accepted({})
         self._adopt(deployment, change)
 
     async def follow(self) -> None:
@@ -114,35 +150,68 @@ class Reconciler:
     async def change_policy(self, update: PolicyUpdate) -> PolicyState:
         """Store a policy and put it in force or, for a dry run, say what it would do."""
 
-        def derive(version: int, step: int) -> Deployment:
-            if update.expected_version not in (None, version):
+        def derive(stored: PolicyChange) -> Deployment:
+            if update.expected_version not in (None, stored.version):
                 raise StalePolicyError(
-                    f"expected_version is stale: the policy is at version {version}"
+                    f"expected_version is stale: the policy is at version {stored.version}"
                 )
-            return Deployment.derive(self.deployment.model, update.policy, version + step)
+            return self._derive(self.deployment.model, update.policy, stored)
 
         if update.dry_run:
-            return (await asyncio.to_thread(derive, self._seen, 0)).state
+            return self._as_dry_run(await asyncio.to_thread(derive, self._stored))
         async with self._lock:
             # Or this change would hide another process's reload.
             await self._catch_up(await self._storage.call(self._storage.policies.latest))
             await self._take_up_stored_model()
-            return await self._commit(lambda s: derive(s.version, 1), update.author, update.note)
+            return await self._commit(derive, update.author, update.note)
 
-    async def reload(self, how: Reload) -> PolicyState:
+    async def reload(self, how: Reload) -> Reloaded:
         """Load the bundle again. The old model serves until the new one is warm and accepted."""
+
+        def derive(stored: PolicyChange) -> Deployment:
+            assert model is not None
+            if how.policy:
+                return self._derive(model, how.policy, stored)
+            return _follow(stored, model, 1)
+
+        model = None
         try:
             model = await asyncio.to_thread(self._source.load)
+            candidate = await asyncio.to_thread(derive, self._stored)
+            comparison = await try_out(self._storage, self.deployment, candidate)
             if how.dry_run:
-                return (await asyncio.to_thread(_follow, self._stored, model)).state
-            async with self._lock:
-                note = how.note or "Reloaded the model"
-                return await self._commit(lambda s: _follow(s, model, 1), how.author, note)
+                state = self._as_dry_run(candidate)
+            else:
+                async with self._lock:
+                    state = await self._commit(derive, how.author, how.note or "Reloaded the model")
         except DatabaseError:
             raise
         except DemurError as error:
             logger.warning("Not reloaded: %s", error)
+            await self._storage.call(partial(self._keep_accepted, model), _COPY_SECONDS)
             raise ReloadError(f"the model is unchanged: {error}") from error
+        return Reloaded(**dict(state), comparison=comparison)
+
+    def _keep_accepted(self, refused: LoadedModel | None) -> None:
+        """The path may no longer hold what is served, and a restart must still come up."""
+        serving = self.deployment.model
+        if refused is None or refused.version != serving.version:
+            mark = {_REFUSED: refused.version.encode()} if refused else {}
+            with self._storage.policies.editing() as edit:
+                edit.keep_accepted({**serving.bundle.files, **mark})
+
+    def _derive(self, model: LoadedModel, policy: Policy, last: PolicyChange | None) -> Deployment:
+        """Derive the rule of a policy that is to replace the last."""
+        policy = policy.completed(may_audit=self._may_audit)
+        if last is None:
+            return Deployment.derive(model, policy)
+        if not self._may_audit and policy.audit_rate not in (None, 0, last.policy.audit_rate):
+            raise PolicyError("audit_rate needs the decision log, which is off")
+        dropped = dropped_promises(last.policy, policy)
+        return Deployment.derive(model, policy, last.version + 1, dropped)
+
+    def _as_dry_run(self, deployment: Deployment) -> PolicyState:
+        return deployment.state.model_copy(update={"version": self._seen})
 
     async def _commit(
         self, derive: Callable[[PolicyChange], Deployment], author: str | None, note: str | None
@@ -154,6 +223,8 @@ class Reconciler:
                 if edit.latest is None:
                     raise DatabaseError("the database has lost its policies; restart the service")
                 deployment = derive(edit.latest)
+                if deployment.model is not self.deployment.model:
+                    edit.keep_accepted({})
                 return deployment, edit.append(deployment.state, author, note)
 
         self._adopt(*await self._storage.call(store))
@@ -249,4 +320,5 @@ def _follow(stored: PolicyChange, model: LoadedModel, step: int = 0) -> Deployme
         raise PolicyError(
             f"its threshold was set for model {made_for}, and means nothing to another"
         )
-    return Deployment.derive(model, stored.policy, stored.version + step)
+    dropped = [w for w in stored.effective.warnings if w.code.endswith("_dropped") and not step]
+    return Deployment.derive(model, stored.policy, stored.version + step, dropped)

@@ -10,7 +10,7 @@ import numpy as np
 from demur.base.arrays import Flags, Floats, Indices
 from demur.contract.decision import Decision
 from demur.contract.decision_ids import draws, new_id
-from demur.contract.policy import Effective, Policy, PolicyState
+from demur.contract.policy import Effective, Policy, PolicyState, PolicyWarning
 from demur.inputs.kind import InputWarning
 from demur.runtime.loader import LoadedModel
 from demur.selection.effect import effect_of
@@ -30,11 +30,18 @@ class Deployment:
     effective: Effective  # On the calibration cases.
 
     @classmethod
-    def derive(cls, model: LoadedModel, policy: Policy, version: int = 1) -> Self:
+    def derive(
+        cls,
+        model: LoadedModel,
+        policy: Policy,
+        version: int = 1,
+        warnings: Iterable[PolicyWarning] = (),
+    ) -> Self:
         """Find the policy's rule, which takes long on many cases. Raises PolicyError."""
         task = Task(policy, model.bundle.calibration, model.classes)
         selection = resolve(task)
         effective = effect_of(task, selection, task.calibration, model.version)
+        effective.warnings += warnings
         return cls(model, policy, version, selection, effective)
 
     @property
@@ -54,7 +61,7 @@ class Deployment:
             threshold = adaptive.advance(scores)
             grounds["uncertain"] = scores.u_score > threshold
         answered, audit = none_holds(grounds), np.zeros(count, np.bool_)
-        audit_rate = self.policy.audit_rate if may_audit else 0
+        audit_rate = (self.policy.audit_rate or 0) if may_audit else 0
         if audit_rate:
             lots = lots or (draws.random() for _ in range(count))
             audit = answered & (np.fromiter(lots, np.float64, count) < audit_rate)

@@ -1,20 +1,25 @@
 """A deployment in the caller's own process."""
 
+import logging
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from demur.base.errors import InputError
 from demur.bundle import default_bundle_path, read_bundle
 from demur.contract.decision import Decision
-from demur.contract.policy import DEFAULT_POLICY, Policy
+from demur.contract.policy import Policy
+from demur.contract.policy_flags import as_policy
 from demur.inputs import Encoded, Input, check_is_several
 from demur.runtime.deployment import Deployment
 from demur.runtime.devices import DeviceName
 from demur.runtime.loader import load_model
 from demur.runtime.model import MAX_BATCH_SIZE
 from demur.selection.scores import Scores
+from demur.selection.starting import starting_policy
+
+logger = logging.getLogger(__name__)
 
 
 class Predictor:
@@ -27,20 +32,33 @@ class Predictor:
         self,
         path: str | os.PathLike[str] | None = None,
         *,
-        policy: Policy | None = None,
+        policy: Policy | Mapping[str, object] | None = None,
         device: DeviceName = "auto",
         threads: int | None = None,
     ) -> None:
         """Load the bundle at `path`, or the default one.
 
-        The default policy is coverage 0.8. The model runs on `threads`, by default all that the
-        process may use.
+        With no policy, it takes the one that `demur serve` would start with. The model runs on
+        `threads`, by default all that the process may use.
         """
         bundle = read_bundle(default_bundle_path() if path is None else Path(path))
         self.model = load_model(bundle, device, threads)
         self.bundle, self.schema = self.model.bundle, bundle.manifest.input
         self._policy_lock = threading.Lock()
-        self.deployment = Deployment.derive(self.model, policy or DEFAULT_POLICY)
+        self._deployment: Deployment | None = None
+        if policy is not None:
+            self.policy = policy
+
+    @property
+    def deployment(self) -> Deployment:
+        """The starting policy is chosen late, so that a model that has none can be given one."""
+        with self._policy_lock:
+            if self._deployment is None:
+                start = starting_policy(self.bundle.calibration, self.classes)
+                self._deployment = Deployment.derive(self.model, start.policy)
+                if start.note:
+                    logger.warning("%s", start.note)
+            return self._deployment
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -56,9 +74,10 @@ class Predictor:
         return self.deployment.policy
 
     @policy.setter
-    def policy(self, policy: Policy) -> None:
+    def policy(self, policy: Policy | Mapping[str, object]) -> None:
         with self._policy_lock:
-            self.deployment = Deployment.derive(self.model, policy, self.deployment.version + 1)
+            version = self._deployment.version + 1 if self._deployment else 1
+            self._deployment = Deployment.derive(self.model, as_policy(policy), version)
 
     def predict(self, inputs: Iterable[Input], *, details: bool = False) -> list[Decision]:
         """Decide on images (paths, bytes, PIL images or arrays) or on feature dictionaries.

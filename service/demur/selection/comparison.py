@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from demur.base.arrays import Flags, Floats
+from demur.base.arrays import Flags, Floats, Indices
+from demur.contract.comparison import Difference
 from demur.contract.policy import Policy
 from demur.selection.quality import auarc
 from demur.selection.rule import Rule
@@ -19,19 +19,8 @@ MISS = "miss:"  # And then a class, as the name of a measure.
 _DELTA = 0.05
 _DRAWS = 300
 _HIGHER_IS_BETTER = ("coverage", "accuracy", "auarc")
-# Two thresholds for one target coverage differ by this much, through their calibration cases.
-_COVERAGE_SLACK = 0.03
-
-
-@dataclass(frozen=True)
-class Difference:
-    """One measure of both models, and the 95% interval of `this - other`."""
-
-    this: float
-    other: float
-    difference: float
-    lower: float
-    upper: float
+# Two rules that aim at one value of a measure differ by this much, through their calibration.
+_AIM_SLACK = 0.03
 
 
 class Contender(NamedTuple):
@@ -56,9 +45,10 @@ def compare(this: Contender, other: Contender, classes: Sequence[str]) -> dict[s
     labels = this.outcomes.label
     members = {classes[index]: labels == index for index in np.unique(labels[labels >= 0])}
     ours, theirs = _means(this, members), _means(other, members)
+    groups = np.arange(len(labels)) if this.outcomes.group is None else this.outcomes.group
     found = {
         name: _paired_means(
-            mean, theirs[name], _DELTA / len(members) if name.startswith(MISS) else _DELTA
+            mean, theirs[name], _DELTA / len(members) if name.startswith(MISS) else _DELTA, groups
         )
         for name, mean in ours.items()
         if mean.counted.any() and theirs[name].counted.any()
@@ -79,7 +69,7 @@ def _means(contender: Contender, members: dict[str, Flags]) -> dict[str, _Mean]:
     }
 
 
-def _paired_means(this: _Mean, other: _Mean, delta: float) -> Difference:
+def _paired_means(this: _Mean, other: _Mean, delta: float, groups: Indices) -> Difference:
     """By the delta method, with one more disagreement each way, as Bonett and Price (2012) add.
 
     Without those, a handful of disagreements would look like certainty.
@@ -90,7 +80,7 @@ def _paired_means(this: _Mean, other: _Mean, delta: float) -> Difference:
         means.append(float(values[counted].mean()))
         influences.append(counted * (values - means[-1]) / counted.sum())
         variance += (largest / counted.sum()) ** 2
-    variance += np.square(influences[0] - influences[1]).sum()
+    variance += np.square(np.bincount(groups, influences[0] - influences[1])).sum()
     gap, margin = means[0] - means[1], float(ndtri(1 - delta / 2)) * math.sqrt(variance)
     lower, upper = max(gap - margin, -largest), min(gap + margin, largest)
     return Difference(means[0], means[1], gap, lower, upper)
@@ -106,6 +96,7 @@ def _paired_auarc(this: Outcomes, other: Outcomes) -> Difference:
         gaps.append(ours - theirs)
     ours, theirs = (auarc(*pair) for pair in pairs)
     variance = np.var(gaps) + 2 / len(this) ** 2  # With a disagreement each way, as above.
+    variance /= this.independent_share(np.ones(len(this), np.bool_))
     gap, margin = ours - theirs, float(ndtri(1 - _DELTA / 2)) * math.sqrt(variance)
     return Difference(ours, theirs, gap, gap - margin, gap + margin)
 
@@ -115,7 +106,7 @@ def verdict(comparison: dict[str, Difference], policy: Policy) -> str:
     gains: list[str] = []
     losses: list[str] = []
     for name, each in comparison.items():
-        slack = _COVERAGE_SLACK if name == "coverage" and policy.coverage is not None else 0
+        slack = _AIM_SLACK if name == policy.target else 0
         if each.lower > slack or each.upper < -slack:
             is_gain = (each.difference > 0) == (name in _HIGHER_IS_BETTER)
             (gains if is_gain else losses).append(in_words(name))

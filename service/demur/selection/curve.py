@@ -45,7 +45,8 @@ def measure(rule: Rule, outcomes: Outcomes, delta: float = DEFAULT_DELTA) -> Ope
     if not count:
         return OperatingPoint(rule.threshold, coverage=0.0, error=None, error_bound=None)
     wrong = int(rule.errors(outcomes).sum())
-    bound = upper_bound(wrong, count, delta)
+    share = outcomes.independent_share(answered)
+    bound = upper_bound(wrong * share, count * share, delta)
     return OperatingPoint(rule.threshold, count / len(outcomes), wrong / count, bound)
 
 
@@ -60,15 +61,18 @@ def measure_classes(
         np.bincount(outcomes.label[fate & is_known], minlength=len(classes)) for fate in fates
     ]
     effects = {}
-    for label, (right, wrong, referred) in zip(classes, np.transpose(counts).tolist(), strict=True):
-        cases = right + wrong + referred
-        effects[label] = ClassEffect(
+    for index, (right, wrong, referred) in enumerate(np.transpose(counts).tolist()):
+        cases, bound = right + wrong + referred, None
+        if cases and delta:
+            share = outcomes.independent_share(outcomes.label == index)
+            bound = upper_bound(wrong * share, cases * share, delta)
+        effects[classes[index]] = ClassEffect(
             cases=cases,
             right=right,
             wrong=wrong,
             referred=referred,
             miss=wrong / cases if cases else None,
-            miss_bound=upper_bound(wrong, cases, delta) if cases and delta else None,
+            miss_bound=bound,
         )
     return effects
 

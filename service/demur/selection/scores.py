@@ -65,12 +65,23 @@ class Outcomes(Scores):
     """Scores and true labels. A label that the model does not know is -1."""
 
     label: Indices
-    # Cases with one number, such as a patient's, are not independent. None if all are.
+    # Cases with one number, from 0 on, are not independent, as a patient's are not. None if all are.
     group: Indices | None = None
 
     @property
     def wrong(self) -> Flags:
         return np.not_equal(self.predicted, self.label)
+
+    def independent_share(self, counted: Flags) -> float:
+        """Return how many independent cases each of the counted ones is worth, from 0 to 1.
+
+        That is Kish's effective size, as if the cases of a group were right or wrong together. It
+        reads no label, so it may have a say in which rules are tested.
+        """
+        if self.group is None or not counted.any():
+            return 1.0
+        sizes = np.bincount(self.group[counted])
+        return float(sizes.sum() / np.square(sizes).sum())
 
     @property
     def knows_best_alone(self) -> bool:

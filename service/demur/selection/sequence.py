@@ -22,7 +22,7 @@ class Risk:
 
     target: float
     failures: Floats
-    cases: Floats  # Those that the failures are out of.
+    cases: Floats  # Those that the failures are out of. Both count a group's cases for less.
     # The same two, as the model's own scores expect them.
     expected_failures: Floats
     expected_cases: Floats
@@ -39,7 +39,13 @@ class Risk:
 def error_risk(target: float, cases: Outcomes, answered: Iterable[Flags]) -> Risk:
     """The share of answers that are wrong. `answered` flags the cases that each rule answers."""
     wrong = cases.wrong
-    counts = [(wrong[each].sum(), each.sum(), cases.u_score[each].sum()) for each in answered]
+    counts = [
+        np.multiply(
+            (wrong[each].sum(), each.sum(), cases.u_score[each].sum()),
+            cases.independent_share(each),
+        )
+        for each in answered
+    ]
     errors, answers, expected_errors = np.array(counts, np.float64).T
     return Risk(target, errors, answers, expected_errors, answers)
 

@@ -1,6 +1,6 @@
 """One service's changes of policy. Change n holds version n."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 
 from demur.contract.policy import Policy, PolicyChange, PolicyState
 from demur.store.database import Database
-from demur.store.tables import policy_changes, starts
+from demur.store.tables import accepted_files, policy_changes, starts
 
 
 class Policies:
@@ -25,6 +25,12 @@ class Policies:
     def latest(self) -> PolicyChange | None:
         with self.database.transaction() as connection:
             return self._latest(connection)
+
+    def accepted(self) -> dict[str, bytes]:
+        """The files of the bundle in force, if another at its path has been refused."""
+        query = select(accepted_files).where(accepted_files.c.name == self.name)
+        with self.database.transaction() as connection:
+            return {row.file: row.content for row in connection.execute(query)}
 
     @contextmanager
     def editing(self) -> Iterator["Edit"]:
@@ -52,10 +58,23 @@ class Edit:
         self._connection.execute(policy_changes.insert(), row)
         return change
 
-    def swap_start_policy(self, policy: Policy | None) -> Policy | None:
-        """Store what this start's flags ask for, and return what the last start's did."""
+    def swap_start_policy(self, policy: Policy | None) -> bool:
+        """Store what this start's flags ask for, and return whether the last start's differed."""
         name = self._policies.name
         last = self._connection.scalar(select(starts.c.policy).where(starts.c.name == name))
-        row = {"name": name, "policy": policy.model_dump() if policy else None}
-        self._connection.execute(self._policies.database.upsert(starts, "policy"), row)
-        return Policy.model_validate(last) if last else None
+        fields = policy.model_dump() | {"audit_rate": policy.audit_rate} if policy else None
+        upsert = self._policies.database.upsert(starts, "policy")
+        self._connection.execute(upsert, {"name": name, "policy": fields})
+        if not (last and policy):
+            return bool(last or policy)
+        # A row that names no rate does not say whether a zero was written out.
+        unsaid = {"audit_rate": None if policy.audit_rate else policy.audit_rate}
+        return Policy.model_validate(unsaid | last) != policy
+
+    def keep_accepted(self, files: Mapping[str, bytes]) -> None:
+        """Store the files of the bundle in force or, given none, forget them."""
+        name = self._policies.name
+        self._connection.execute(accepted_files.delete().where(accepted_files.c.name == name))
+        for file, content in files.items():
+            row = {"name": name, "file": file, "content": content}
+            self._connection.execute(accepted_files.insert(), row)

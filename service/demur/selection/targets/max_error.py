@@ -1,7 +1,5 @@
 """Answer as much as possible while the error among the answers is certified."""
 
-from dataclasses import replace
-
 from demur.base.errors import UncertifiableError
 from demur.selection.bounds import answers_needed, rounded_up
 from demur.selection.curve import candidates, thresholds
@@ -15,18 +13,16 @@ _NO_BOUND = 0.9999
 
 def select(task: Task) -> Selection:
     assert task.policy.max_error is not None
-    certify = _in_sequence if task.policy.bound == "sequence" else _by_band
+    certify = _by_band if task.policy.bound == "band" else _in_sequence
     return certify(task, task.policy.max_error)
 
 
 def _by_band(task: Task, max_error: float) -> Selection:
     """The band's bounds hold all at once, so any threshold within the target will do."""
     points = candidates(task.calibration, task.reviewed, task.band_delta)
-    bounds = {point: point.error_bound or 1.0 for point in points}
-    certified = [point for point in points if bounds[point] <= min(max_error, _NO_BOUND)]
+    certified = [each for each in points if (each.error_bound or 1) <= min(max_error, _NO_BOUND)]
     if not certified:
-        best = min(bounds, key=bounds.__getitem__)
-        raise _refusal(task, max_error, bounds[best], best.coverage, task.band_delta)
+        raise _refusal(task, max_error, task.band_delta)
     rule = Rule(certified[-1].threshold, task.reviewed)
     return Selection(rule, task.band_delta, is_certified=True)
 
@@ -36,27 +32,23 @@ def _in_sequence(task: Task, max_error: float) -> Selection:
     rules = [Rule(each, reviewed) for each in thresholds(cases, reviewed, _SEQUENCE_STEPS)]
     risk = error_risk(max_error, cases, (rule.answers(cases) for rule in rules))
     last = last_certified([risk], task.delta)
-    if last is not None:
-        return Selection(rules[last], task.delta, is_certified=True)
-    # The sequence depends on the target, so each target that might do is tried.
-    bounds = {rounded_up(risk.bound(rule, task.delta), 4) for rule in range(len(rules))}
-    for lowest in sorted(bound for bound in bounds if max_error < bound < _NO_BOUND):
-        last = last_certified([replace(risk, target=lowest)], task.delta)
-        if last is not None:
-            raise _refusal(task, max_error, lowest, risk.cases[last] / len(cases), task.delta)
-    raise _refusal(task, max_error, 1, 0, task.delta)
+    if last is None:
+        raise _refusal(task, max_error, task.delta)
+    return Selection(rules[last], task.delta, is_certified=True)
 
 
-def _refusal(
-    task: Task, max_error: float, lowest: float, coverage: float, delta: float
-) -> UncertifiableError:
+def _refusal(task: Task, max_error: float, delta: float) -> UncertifiableError:
+    """A target that is suggested here was picked from the results, so only the band covers it."""
     refusal = f"max_error {max_error:g} cannot be certified at confidence {task.confidence_level:g}"
-    if lowest >= _NO_BOUND:
+    points = candidates(task.calibration, task.reviewed, task.band_delta)
+    best = min(points, key=lambda each: each.error_bound or 1)
+    if best.error_bound is None or best.error_bound >= _NO_BOUND:
         return UncertifiableError(
             f"{refusal}, nor can any other, for lack of answered calibration cases"
         )
     return UncertifiableError(
-        f"{refusal}. The lowest that can is {rounded_up(lowest, 4):g}, at coverage {coverage:.2f}. "
-        f"The target needs at least {answers_needed(max_error, delta):,} answered, labelled cases "
-        "if none is wrong, and more for each error; `demur calibrate` takes fresh ones."
+        f"{refusal}. The lowest that can is {rounded_up(best.error_bound, 4):g}, at coverage "
+        f'{best.coverage:.2f}; that is picked from the results, so it needs "bound": "band". The '
+        f"target needs at least {answers_needed(max_error, delta):,} answered, labelled cases if "
+        "none is wrong, and more for each error; `demur calibrate` takes fresh ones."
     )

@@ -14,6 +14,7 @@ from demur.base.arrays import Flags, Floats
 from demur.base.errors import UncertifiableError, listing
 from demur.contract.policy import PolicyWarning
 from demur.selection.bounds import answers_needed, failures_allowed, rounded_up, upper_bound
+from demur.selection.curve import threshold_for
 from demur.selection.rule import ANSWER_ALL, ANSWER_NONE, Rule
 from demur.selection.scores import Outcomes, Scores
 from demur.selection.sequence import Risk, error_risk, in_order, last_certified
@@ -58,15 +59,18 @@ class _Protected:
     probability: Floats
     is_exposed: Flags  # Answered with another label, unless a limit refers it.
     expected_cases: int
+    expected_share: float  # Of an independent case, that each case is worth.
 
     def risk(self, cases: Outcomes, answered: Sequence[Flags]) -> Risk:
         is_member, ones = cases.label == self.index, np.ones(len(answered))
         missed = [flags & self.is_exposed for flags in answered]
+        share = cases.independent_share(is_member)
+        expected_failures = np.array([self.probability[flags].sum() for flags in missed])
         return Risk(
             self.target,
-            failures=np.array([is_member[flags].sum() for flags in missed], np.float64),
-            cases=is_member.sum() * ones,
-            expected_failures=np.array([self.probability[f].sum() for f in missed], np.float64),
+            failures=share * np.array([is_member[flags].sum() for flags in missed]),
+            cases=share * is_member.sum() * ones,
+            expected_failures=self.expected_share * expected_failures.astype(np.float64),
             expected_cases=self.expected_cases * ones,
         )
 
@@ -98,28 +102,44 @@ def select(task: Task) -> Selection:
     last = last_certified(risks, task.delta)
     if last is None:
         raise _refusal(task, protected, risks)
+    rule = rules[last]
+    if task.policy.coverage is not None:  # A ceiling. Referring more can only lower a miss rate.
+        rule = replace(rule, threshold=threshold_for(task.policy.coverage, cases, task.reviewed))
     if cases.knows_best_alone:
-        rule = _BestAloneRule(**vars(rules[last]))
+        rule = _BestAloneRule(**vars(rule))
         return Selection(rule, task.delta, is_certified=True, warnings=(_OLDER_BUNDLE,))
-    return Selection(rules[last], task.delta, is_certified=True)
+    return Selection(rule, task.delta, is_certified=True)
 
 
 def _protect(task: Task, label: str, target: float) -> _Protected:
     """Raises PolicyError for a class that is unknown, or has too few cases."""
     cases, index = task.calibration, task.class_index(label, "max_miss")
-    count = int(np.sum(cases.label == index))
+    is_member = cases.label == index
+    count = is_member.sum() * cases.independent_share(is_member)
     lowest, needed = upper_bound(0, count, task.delta), answers_needed(target, task.delta)
     if lowest > target:
         best = f"The lowest that can is {rounded_up(lowest, 4):g}" if count else "Nor can any other"
+        worth = f"{is_member.sum():,} of its cases"
+        if count < is_member.sum():
+            worth += f", in groups that make them worth {int(count):,}"
         raise UncertifiableError(
             f"max_miss {target:g} for {listing([label])} cannot be certified at confidence "
-            f"{task.confidence_level:g}. {best}: calibration has {count:,} of its cases, and the "
+            f"{task.confidence_level:g}. {best}: calibration has {worth}, and the "
             f"target needs at least {needed:,}; `demur calibrate` takes fresh ones."
         )
     is_exposed = Rule(ANSWER_ALL, task.reviewed).answers(cases) & (cases.predicted != index)
     probability = cases.probabilities[:, index]
-    expected_cases = max(needed, round(float(probability.sum())))
-    return _Protected(label, index, target, probability, is_exposed, expected_cases)
+    share = _expected_share(probability, cases)
+    expected_cases = max(needed, round(share * float(probability.sum())))
+    return _Protected(label, index, target, probability, is_exposed, expected_cases, share)
+
+
+def _expected_share(probability: Floats, cases: Outcomes) -> float:
+    """`independent_share` of a class's cases, as the scores expect them to fall into groups."""
+    if cases.group is None or not probability.any():
+        return 1.0
+    sizes = np.bincount(cases.group, probability)
+    return float(sizes.sum() / (np.square(sizes).sum() + (probability * (1 - probability)).sum()))
 
 
 def _rules(task: Task, protected: list[_Protected]) -> list[MissRule]:
@@ -130,7 +150,8 @@ def _rules(task: Task, protected: list[_Protected]) -> list[MissRule]:
     spendings = list(by_class.values())
     if max_error:
         by_u_score = np.argsort(cases.u_score)
-        error_budget = _budget(max_error, len(cases), task.delta)
+        worth = len(cases) * cases.independent_share(np.ones(len(cases), np.bool_))
+        error_budget = _budget(max_error, max(1, round(worth)), task.delta)
 
         def error_spending(rule: Rule) -> _Spending:
             u_scores = cases.u_score[by_u_score[rule.answers(cases)[by_u_score]]]
@@ -155,7 +176,7 @@ def _rules(task: Task, protected: list[_Protected]) -> list[MissRule]:
 def _miss_spending(protected: _Protected, delta: float) -> _Spending:
     probabilities = np.sort(protected.probability[protected.is_exposed]).astype(np.float64)
     cases = protected.expected_cases
-    rates = np.cumsum(probabilities) / cases
+    rates = protected.expected_share * np.cumsum(probabilities) / cases
     return _Spending(probabilities, rates / _budget(protected.target, cases, delta))
 
 
