@@ -104,7 +104,7 @@ class Policy(Closed):
         min_length=1,
         exclude_if=_is_unset,
         description="Answer as much as possible while, for each class named, the share of its "
-        "cases that get another answer is certified. `max_error` or `coverage` may stand beside it.",
+        "cases that get another answer is certified. It goes with `max_error` or `coverage` too.",
     )
     costs: Costs | None = Field(
         default=None, exclude_if=_is_unset, description="Take the action of least expected cost."

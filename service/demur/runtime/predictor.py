@@ -47,7 +47,7 @@ class Predictor:
         self._policy_lock = threading.Lock()
         self._deployment: Deployment | None = None
         if policy is not None:
-            self.policy = policy
+            self._deployment = Deployment.derive(self.model, as_policy(policy))
 
     @property
     def deployment(self) -> Deployment:
@@ -76,7 +76,7 @@ class Predictor:
     @policy.setter
     def policy(self, policy: Policy | Mapping[str, object]) -> None:
         with self._policy_lock:
-            version = self._deployment.version + 1 if self._deployment else 1
+            version = self._deployment.version + 1 if self._deployment else 2
             self._deployment = Deployment.derive(self.model, as_policy(policy), version)
 
     def predict(self, inputs: Iterable[Input], *, details: bool = False) -> list[Decision]:

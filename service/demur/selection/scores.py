@@ -65,7 +65,7 @@ class Outcomes(Scores):
     """Scores and true labels. A label that the model does not know is -1."""
 
     label: Indices
-    # Cases with one number, from 0 on, are not independent, as a patient's are not. None if all are.
+    # Cases with one number, such as one patient's, are related. None if all are independent.
     group: Indices | None = None
 
     @property

@@ -23,7 +23,7 @@ from demur.selection.targets import Task, resolve
 
 _MAX_MISS = 0.1
 _DELTA = 1 - DEFAULT_CONFIDENCE_LEVEL
-_ENOUGH_TO_TELL = 20
+_ENOUGH_TO_TELL = answers_needed(_MAX_MISS, _DELTA)  # On fewer, no result could show that rate.
 _OTHER_COVERAGES = (DEFAULT_COVERAGE, 0.5, 0.25)
 _OTHER_MISSES = (0.1, 0.2, 0.3, 0.5)
 _CLASSES_SHOWN = 3

@@ -22,7 +22,7 @@ def test_a_policy_is_written_as_it_was_given_and_can_be_a_key(fields):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        (MISS | {"coverage": 0.5}, "exactly one"),
+        (MISS | {"coverage": 0.5, "max_error": 0.1}, "exactly one"),
         (MISS | COSTS, "exactly one"),
         (COSTS | {"max_error": 0.1}, "exactly one"),
         (MISS | {"adaptive": True}, "adaptive goes with coverage"),
@@ -48,7 +48,16 @@ def test_refusals(fields, cause):
         (SEQUENCE, MISS, SEQUENCE | MISS),
         (SEQUENCE, {"max_error": 0.2}, SEQUENCE | {"max_error": 0.2}),
         (SEQUENCE | MISS, {"max_miss": {"a": None}}, SEQUENCE),
-        (SEQUENCE | MISS, {"coverage": 0.0}, {"coverage": 0}),
+        (SEQUENCE, {"coverage": 0.0}, {"coverage": 0}),
+        (MISS, {"coverage": 0.5}, MISS | {"coverage": 0.5}),
+        (MISS | {"max_error": 0.1}, {"coverage": 0.5}, MISS | {"coverage": 0.5}),
+        (MISS | {"coverage": 0.5}, {"max_error": 0.1}, MISS | {"max_error": 0.1}),
+        (
+            MISS | {"coverage": 0.5},
+            {"max_miss": {"a": 0.2}},
+            {"coverage": 0.5, "max_miss": {"a": 0.2}},
+        ),
+        ({"max_error": 0.1, "bound": "band"}, MISS, MISS | {"max_error": 0.1}),
         (MISS, {"max_miss": {"a": None}, "coverage": 0.5}, {"coverage": 0.5}),
         (MISS, {"max_miss": {"b": 0.2}}, {"max_miss": {"a": 0.1, "b": 0.2}}),
         (MISS | {"audit_rate": 0.1}, COSTS, COSTS | {"audit_rate": 0.1}),

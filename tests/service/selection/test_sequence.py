@@ -60,6 +60,30 @@ def test_the_trial_tells_a_bound_from_an_estimate(promise, monkeypatch):
     assert repeat(PROMISES[promise], 1, TRIALS // 2)[1] > 1 - LEVEL
 
 
+def in_groups(random, count):
+    """Customers who come from once to 40 times, each with the same case every time."""
+    cases, truth = draw(random, count)
+    group = np.repeat(np.arange(count), np.minimum(random.zipf(1.7, count), 40))
+    return replace(cases.select(group), group=group), truth[group]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("promise", ["error", "miss"])
+def test_a_promise_holds_where_cases_come_in_groups(promise):
+    random, policy = np.random.default_rng(0), PROMISES[promise]
+    traffic = in_groups(random, 20_000)
+    broken = {"grouped": [], "ignored": []}
+    for _ in range(100):
+        cases, _ = in_groups(random, 1500)
+        for name, given in (("grouped", cases), ("ignored", replace(cases, group=None))):
+            with suppress(PolicyError):
+                rule = rule_for(given, confidence_level=0.9, **policy)
+                error, misses = true_rates(rule, *traffic)
+                broken[name].append(error > 0.06 if promise == "error" else misses[1] > 0.1)
+    assert len(broken["grouped"]) > 60
+    assert sum(broken["grouped"]) <= 10 < sum(broken["ignored"])
+
+
 def test_no_label_has_a_say_in_the_sequence_or_its_start(monkeypatch):
     def watched(risks, delta):
         orders.append(sequence.in_order(risks, delta))
@@ -87,19 +111,19 @@ def test_the_failures_allowed_are_the_most_that_pass(rate):
 def test_the_sequence_certifies_more_than_the_band():
     cases, _ = draw(np.random.default_rng(2), 1000)
     band, walked = (rule_for(cases, max_error=0.03, bound=each) for each in ("band", "sequence"))
-    assert band == rule_for(cases, max_error=0.03)
+    assert walked == rule_for(cases, max_error=0.03)
     assert measure(walked, cases).coverage > measure(band, cases).coverage + 0.05
     assert measure(walked, cases, 0.05).error_bound <= 0.03
 
 
-def test_a_refused_sequence_names_a_target_that_is_accepted():
+def test_a_refused_sequence_names_a_target_from_the_band():
     cases, _ = draw(np.random.default_rng(3), 300)
-    with pytest.raises(PolicyError, match="at least 2,995 answered") as refusal:
+    with pytest.raises(PolicyError, match=r'"band".* at least 2,995 answered') as refusal:
         rule_for(cases, max_error=0.001, bound="sequence")
     lowest = float(re.search(r"lowest that can is ([\d.]+),", str(refusal.value))[1])
-    assert rule_for(cases, max_error=lowest, bound="sequence").threshold > 0
+    assert rule_for(cases, max_error=lowest, bound="band").threshold > 0
     with pytest.raises(PolicyError):
-        rule_for(cases, max_error=lowest - 0.0002, bound="sequence")
+        rule_for(cases, max_error=lowest - 0.0002, bound="band")
 
 
 def test_a_miss_rate_of_five_percent_needs_59_cases():

@@ -33,9 +33,9 @@ def test_the_cases_that_a_target_needs(max_error, needed):
         return outcomes(np.linspace(0, 0.5, count), np.zeros(count, bool))
 
     assert answers_needed(max_error, 0.05 / 20) == needed
-    assert effect(Policy(max_error=max_error), perfect(needed)).coverage == 1
+    assert effect(Policy(max_error=max_error, bound="band"), perfect(needed)).coverage == 1
     with pytest.raises(PolicyError, match=f"at least {needed} answered"):
-        resolve(Task(Policy(max_error=max_error), perfect(needed - 1), CLASSES))
+        resolve(Task(Policy(max_error=max_error, bound="band"), perfect(needed - 1), CLASSES))
 
 
 @pytest.mark.parametrize("percent", [1, 7, 29, 50, 80, 99])
@@ -98,7 +98,9 @@ def test_the_bound_is_broken_no_more_often_than_promised(reviewed, error_per_thr
     for trial in range(trials):
         calibration = draw(random, 3000)
         for target in (0.06, 0.075, 0.09):
-            policy = Policy(max_error=target, confidence_level=0.9, always_review=reviewed)
+            policy = Policy(
+                max_error=target, bound="band", confidence_level=0.9, always_review=reviewed
+            )
             with suppress(PolicyError):  # A refusal promises nothing.
                 rule = resolve(Task(policy, calibration, CLASSES)).rule
                 certified += 1
@@ -114,7 +116,7 @@ def test_the_bound_is_broken_no_more_often_than_promised(reviewed, error_per_thr
 
 def test_the_highest_certified_coverage_is_taken():
     calibration = draw(np.random.default_rng(1), 3000)
-    chosen = effect(Policy(max_error=0.07), calibration)
+    chosen = effect(Policy(max_error=0.07, bound="band"), calibration)
     higher = [point for point in candidates(calibration) if point.coverage > chosen.coverage]
     assert chosen.error_bound <= 0.07 < min(point.error_bound for point in higher)
 
@@ -124,6 +126,6 @@ def test_a_refusal_names_a_target_that_is_accepted():
     with pytest.raises(PolicyError) as refusal:
         resolve(Task(Policy(max_error=0.001), calibration, CLASSES))
     lowest = float(re.search(r"lowest that can is ([\d.]+),", str(refusal.value))[1])
-    assert effect(Policy(max_error=lowest), calibration).error_bound <= lowest
+    assert effect(Policy(max_error=lowest, bound="band"), calibration).error_bound <= lowest
     with pytest.raises(PolicyError):
-        resolve(Task(Policy(max_error=lowest - 0.0002), calibration, CLASSES))
+        resolve(Task(Policy(max_error=lowest - 0.0002, bound="band"), calibration, CLASSES))
