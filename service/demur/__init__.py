@@ -1,6 +1,7 @@
 """Serve a classifier that answers when it is likely to be right and abstains otherwise."""
 
 import os
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 # ONNX Runtime reads this on import, and sends telemetry without it.
@@ -22,15 +23,15 @@ from demur.runtime.predictor import Predictor
 
 if TYPE_CHECKING:
     from demur.client.clients import AsyncClient, Client
+    from demur.evaluation import evaluate
 else:
+    # Imported when asked for, so that all else starts without httpx and the readers of files.
+    _LATE = {"AsyncClient": "client.clients", "Client": "client.clients", "evaluate": "evaluation"}
 
     def __getattr__(name: str) -> object:
-        """The clients are imported when asked for, so that all else starts without httpx."""
-        if name not in ("AsyncClient", "Client"):
+        if name not in _LATE:
             raise AttributeError(f"module 'demur' has no attribute {name!r}")
-        from demur.client import clients
-
-        return getattr(clients, name)
+        return getattr(import_module(f"demur.{_LATE[name]}"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
@@ -52,4 +53,5 @@ __all__ = [
     "Predictor",
     "ServiceError",
     "SettingsError",
+    "evaluate",
 ]

@@ -1,9 +1,11 @@
-"""Progress with the time left, on stderr: a bar on a terminal, occasional lines elsewhere."""
+"""Progress with the time left: a bar in a notebook or on a terminal, else some lines."""
 
+import html
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
+from functools import partial
 from typing import TypeVar
 
 from rich.console import Console
@@ -14,12 +16,15 @@ T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_UPDATES = 0.3
 
 
 def track(steps: Iterable[T], description: str, total: int) -> Iterator[T]:
-    """Yield the steps. Shows nothing unless the `demur` logger is set to INFO, as the CLI does."""
+    """Yield the steps. Outside a notebook, this shows only if the `demur` logger is at INFO."""
     console = Console(stderr=True)
-    if not logger.isEnabledFor(logging.INFO):
+    if console.is_jupyter:
+        yield from _in_notebook(steps, description, total)
+    elif not logger.isEnabledFor(logging.INFO):
         yield from steps
     elif console.is_terminal:
         columns = Progress.get_default_columns()
@@ -28,11 +33,37 @@ def track(steps: Iterable[T], description: str, total: int) -> Iterator[T]:
         ) as bar:
             yield from bar.track(steps, total, description=description)
     else:
-        started = reported = time.monotonic()
-        for done, step in enumerate(steps, start=1):
-            yield step
-            now = time.monotonic()
-            if now - reported >= _SECONDS_BETWEEN_LINES:
-                left = timedelta(seconds=round((now - started) * (total - done) / done))
-                logger.info("%s: %d%%, %s left", description, 100 * done // total, left)
-                reported = now
+        report = partial(logger.info, "%s: %d%%, %s left", description)
+        yield from _reporting(steps, total, _SECONDS_BETWEEN_LINES, report)
+
+
+def _in_notebook(steps: Iterable[T], description: str, total: int) -> Iterator[T]:
+    """One output that is updated in place, so no widgets are needed. A quick job shows none."""
+    from IPython.display import DisplayHandle
+
+    def report(percent: int, left: timedelta) -> None:
+        nonlocal show
+        bar = f'<progress max="100" value="{percent}"></progress>'
+        show({"text/html": f"{html.escape(description)} {bar} {left} left"}, raw=True)
+        show = handle.update
+
+    handle = DisplayHandle()
+    show = handle.display
+    try:
+        yield from _reporting(steps, total, _SECONDS_BETWEEN_UPDATES, report)
+    finally:
+        if show == handle.update:
+            handle.update({"text/html": ""}, raw=True)
+
+
+def _reporting(
+    steps: Iterable[T], total: int, seconds: float, report: Callable[[int, timedelta], None]
+) -> Iterator[T]:
+    started = reported = time.monotonic()
+    for done, step in enumerate(steps, start=1):
+        yield step
+        now = time.monotonic()
+        if now - reported >= seconds:
+            left = timedelta(seconds=round((now - started) * (total - done) / done))
+            report(100 * done // total, left)
+            reported = now

@@ -1,15 +1,16 @@
 """`demur predict`."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from contextlib import ExitStack
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 from typer import Argument, Option
 
-from demur.base.errors import DataError, InputError
+from demur.base.errors import DataError
 from demur.cli.options import (
     BundleArgument,
     CoverageOption,
@@ -17,13 +18,13 @@ from demur.cli.options import (
     MaxErrorOption,
     PolicyOption,
 )
-from demur.contract.decision import Decision, Failure
 from demur.contract.policy_flags import policy_from_flags
 from demur.data import Dataset
-from demur.data.csv_output import check_out, write_decisions
+from demur.data.csv_output import check_out, new_csv
 from demur.data.dataset import chained
+from demur.data.decisions import Columns, DecidedChunk, decide_dataset
 from demur.data.readers.id_columns import read_with_ids
-from demur.data.scoring import score_in_chunks
+from demur.inputs.table.cells import name_key
 from demur.runtime.predictor import Predictor
 
 logger = logging.getLogger(__name__)
@@ -42,55 +43,72 @@ def predict(
         str | None,
         Option(help="Take `id` from this column. Unasked, --out keeps one that is named like id."),
     ] = None,
+    details: Annotated[bool, Option("--details", help="Add each class's probability.")] = False,
     device: DeviceOption = "auto",
 ) -> None:
     """Print one decision per input, as a line of JSON, in input order."""
     if out:
         check_out(out)
     asked = policy_from_flags(coverage, max_error, policy)
-    predictor = Predictor(bundle, policy=asked, device=device)
-    for warning in predictor.deployment.effective.warnings:
+    deployment = Predictor(bundle, policy=asked, device=device).deployment
+    for warning in deployment.effective.warnings:
         logger.warning("%s", warning.message)
-    schema = predictor.schema
+    schema = deployment.model.schema
     datasets = [read_with_ids(path, schema, id_column, find=bool(out)) for path in inputs]
-    whole, failures, outcomes = _joined(datasets), [], Counter[bool]()
-
-    def results() -> Iterator[Decision | Failure]:
-        places = _rows(datasets)
-        for chunk in score_in_chunks(predictor, whole, range(len(whole)), find_twins=False):
-            located = list(islice(places, len(chunk.inputs)))
-            ids = [d.group_as_written(row) if id_column else d.ids[row] for d, row in located]
-            decisions = iter(chunk.decisions(predictor.deployment, ids))
-            for (dataset, row), id, each in zip(located, ids, chunk.inputs, strict=True):
-                if isinstance(each, InputError):
-                    failures.append(f"{dataset.locate(row)}: {each}")
-                    yield Failure.of(each, id)
+    kept_names = list(dict.fromkeys(each.group for each in datasets if each.group))
+    failures, answered = [], 0
+    with ExitStack() as stack:
+        write = stack.enter_context(new_csv(out)) if out else None
+        for dataset in _with_lone_files_joined(datasets):
+            kept = (
+                [dataset.group_as_written(row) for row in range(len(dataset))]
+                if dataset.group
+                else []
+            )
+            # A join on the name id must not meet row numbers.
+            ids = kept if id_column or name_key(dataset.group or "") == "id" else dataset.ids
+            for chunk in decide_dataset(deployment, dataset):
+                errors = chunk.encoded.errors
+                failures += [f"{dataset.locate(row)}: {error}" for row, error in errors.items()]
+                answered += int(chunk.decided.answered.sum())
+                if write:
+                    own = {name: kept if name == dataset.group else () for name in kept_names}
+                    write(_table(chunk, ids, own, details))
                 else:
-                    decision = next(decisions)
-                    outcomes[decision.abstained] += 1
-                    yield decision
-
+                    for result in chunk.results(ids, details=details):
+                        print(result.model_dump_json())
+    total = sum(map(len, datasets))
     if out:
-        kept = ({d.group: d.group_as_written(row)} if d.group else {} for d, row in _rows(datasets))
-        columns = [dataset.group for dataset in datasets if dataset.group]
-        write_decisions(out, zip(results(), kept, strict=True), columns)
-        counts = f"{outcomes[False]:,} answered, {outcomes[True]:,} abstained"
-        logger.info("Wrote %s: %s", out, counts)
-    else:
-        for result in results():
-            print(result.model_dump_json())
+        abstained = total - len(failures) - answered
+        logger.info("Wrote %s: %s", out, f"{answered:,} answered, {abstained:,} abstained")
     if failures:
         raise DataError(
-            f"{len(failures):,} of {len(whole):,} inputs cannot be read; first, {failures[0]}"
+            f"{len(failures):,} of {total:,} inputs cannot be read; first, {failures[0]}"
         )
 
 
-def _rows(datasets: Sequence[Dataset]) -> Iterator[tuple[Dataset, int]]:
-    return ((dataset, row) for dataset in datasets for row in range(len(dataset)))
+def _table(
+    chunk: DecidedChunk,
+    ids: Sequence[str | None],
+    kept: dict[str, Sequence[str | None]],
+    details: bool,
+) -> Columns:
+    """The user's own columns go last, unless one of ours has the name."""
+    places = slice(chunk.places.start, chunk.places.stop)
+    columns = {"id": np.array(ids[places], object), **chunk.columns(details=details)}
+    for name, cells in kept.items():
+        if name_key(name) not in columns:
+            columns[name] = np.array(cells[places] or [None] * len(chunk.places), object)
+    return columns
 
 
-def _joined(datasets: Sequence[Dataset]) -> Dataset:
-    """As one, so that many files named singly share batches and one progress bar."""
-    first, inputs = datasets[0], chained([dataset.inputs for dataset in datasets])
-    ids = [id for dataset in datasets for id in dataset.ids]
-    return Dataset(first.path, first.kind, ids, inputs, [None] * len(ids))
+def _with_lone_files_joined(datasets: Sequence[Dataset]) -> Iterator[Dataset]:
+    """So that many images that are named singly share batches and one progress bar."""
+    for has_columns, run in groupby(datasets, lambda each: bool(each.columns or each.group)):
+        parts = list(run)
+        if has_columns:
+            yield from parts
+        else:
+            ids = [id for part in parts for id in part.ids]
+            inputs = chained([part.inputs for part in parts])
+            yield Dataset(parts[0].path, parts[0].kind, ids, inputs, [None] * len(ids))

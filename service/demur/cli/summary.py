@@ -32,8 +32,9 @@ _USUAL_COVERAGE = 0.8
 _GAP_COVERAGES = (0.95, _USUAL_COVERAGE, 0.5)
 
 
-def print_evaluation(evaluation: Evaluation, cases: str) -> None:
+def print_evaluation(evaluation: Evaluation, *, is_test: bool = True) -> None:
     """Print the curve's figures, and then what the policy does to each class and slice."""
+    cases = "cases" if is_test else "calibration cases"
     by_score = evaluation.auarc_by_score
     dropout = by_score["mc_dropout"]
     variance = "no MC dropout" if dropout is None else f"MC dropout {dropout:.2%}"
@@ -53,6 +54,9 @@ def print_evaluation(evaluation: Evaluation, cases: str) -> None:
     _print_classes(evaluation)
     for column, slices in groupby(evaluation.slices, attrgetter("column")):
         _print_slices(column, list(slices), evaluation)
+    if is_test:
+        for each in evaluation.targets:
+            print(printable(each.message))
     if evaluation.comparison:
         _print_comparison(evaluation)
     sys.stdout.flush()
@@ -62,7 +66,7 @@ def print_evaluation(evaluation: Evaluation, cases: str) -> None:
 
 def print_new_bundle(folder: Path, calibrated_from: Path | None = None) -> None:
     bundle = read_bundle(folder)
-    print_evaluation(Evaluation.of(bundle, bundle.calibration), "calibration cases")
+    print_evaluation(Evaluation.of(bundle, bundle.calibration, None), is_test=False)
     if calibrated_from:
         _print_coverage_gaps(bundle.calibration, read_bundle(calibrated_from).calibration)
     print(f"Report: {folder / REPORT}")

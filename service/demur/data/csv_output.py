@@ -1,14 +1,17 @@
 """Write CSV files that a spreadsheet opens as text, and never runs as formulas."""
 
+import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 from demur.base.errors import SettingsError
 from demur.base.files import atomically
-from demur.contract.decision import Decision, Failure
-from demur.inputs.table.cells import is_number, name_key
+from demur.inputs.table.cells import is_number
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _NEEDS_QUOTES = re.compile(r'[,;\t"\r\n]')
@@ -17,10 +20,10 @@ _NEEDS_QUOTES = re.compile(r'[,;\t"\r\n]')
 def csv_cell(value: object) -> object:
     if isinstance(value, bool):
         return "true" if value else "false"
-    if not isinstance(value, str) or is_number(value) or value.isspace():
-        return value
     # Text that already looks escaped is escaped again, so that `original_cell` can tell.
-    return f"'{value}" if value.lstrip("'").startswith(_FORMULA_STARTS) else value
+    if not isinstance(value, str) or not value.lstrip("'").startswith(_FORMULA_STARTS):
+        return value
+    return value if is_number(value) or value.isspace() else f"'{value}"
 
 
 def original_cell(cell: str) -> str:
@@ -30,16 +33,13 @@ def original_cell(cell: str) -> str:
 
 
 def csv_line(values: Iterable[object]) -> str:
+    return ",".join(map(_quoted, values)) + "\r\n"
+
+
+def _quoted(value: object) -> str:
     """Unlike the csv module, this also quotes what another locale's spreadsheet would split at."""
-    cells = ("" if value is None else str(csv_cell(value)) for value in values)
-    quoted = ('"' + c.replace('"', '""') + '"' if _NEEDS_QUOTES.search(c) else c for c in cells)
-    return ",".join(quoted) + "\r\n"
-
-
-_COLUMNS = (
-    *("id", "prediction", "abstained", "reason", "u_score", "mc_variance", "confidence"),
-    *("best_candidate", "warnings", "threshold", "model_version", "error"),
-)
+    text = "" if value is None else str(csv_cell(value))
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def check_out(path: Path) -> None:
@@ -49,37 +49,29 @@ def check_out(path: Path) -> None:
         raise SettingsError(f"{path} already exists and is never overwritten; choose a new --out")
 
 
-def write_decisions(
-    path: Path,
-    results: Iterable[tuple[Decision | Failure, Mapping[str, str | None]]],
-    kept_columns: Sequence[str],
-) -> None:
-    """Each result comes with the user's own cells to keep. The file appears whole or not at all.
+@contextmanager
+def new_csv(path: Path) -> Iterator[Callable[[Mapping[str, NDArray[Any]]], None]]:
+    """Yield a function that adds rows, given by column. The file appears whole or not at all."""
 
-    A kept column goes last, unless it is named id: a join on that name must not meet row numbers.
-    """
-    added = [name for name in dict.fromkeys(kept_columns) if name_key(name) not in _COLUMNS]
-    columns = (*_COLUMNS, *added)
+    def write(columns: Mapping[str, NDArray[Any]]) -> None:
+        if not file.tell():
+            file.write(csv_line(columns))
+        lines = map(",".join, zip(*map(_written, columns.values()), strict=True))
+        file.write("\r\n".join(lines) + "\r\n")
+
     with ExitStack() as stack:
         try:
             draft = stack.enter_context(atomically(path))
         except OSError as error:
             raise SettingsError(f"cannot write {path}: {error.strerror}") from error
         file = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))
-        file.write(csv_line(columns))
-        for result, kept in results:
-            fields = _fields(result)
-            for name, value in kept.items():
-                if name in added or name_key(name) == "id":
-                    fields[name if name in added else "id"] = value
-            file.write(csv_line(map(fields.get, columns)))
+        yield write
         check_out(path)  # Another run may have finished meanwhile.
 
 
-def _fields(result: Decision | Failure) -> dict[str, object]:
-    if isinstance(result, Failure):
-        return {"id": result.id, "error": result.error.message}
-    return vars(result) | {
-        "best_candidate": result.candidates[0].label,
-        "warnings": "; ".join(f"{warning.code}: {warning.field}" for warning in result.warnings),
-    }
+def _written(column: NDArray[Any]) -> list[str]:
+    values = column.tolist()
+    if column.dtype != object:
+        return ["" if math.isnan(value) else repr(value) for value in values]
+    texts = {value: _quoted(value) for value in set(values)}
+    return [texts[value] for value in values]

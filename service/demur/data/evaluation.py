@@ -6,6 +6,7 @@ from typing import Self
 
 from pydantic import BaseModel, Field
 
+from demur.base.errors import PolicyError
 from demur.bundle import Bundle
 from demur.contract.comparison import Difference
 from demur.contract.policy import DEFAULT_POLICY, ClassEffect, Policy, PolicyWarning
@@ -15,7 +16,9 @@ from demur.selection.effect import effect_of
 from demur.selection.quality import auarc, augrc, ece
 from demur.selection.rule import Rule
 from demur.selection.scores import Outcomes
+from demur.selection.starting import starting_policy
 from demur.selection.targets import Task, resolve
+from demur.selection.verdicts import Verdict, verdicts
 
 _TARGET_COVERAGES = (1.0, 0.95, 0.9, 0.8, 0.7, 0.5, 0.25)
 
@@ -50,16 +53,19 @@ class Evaluation(BaseModel):
     cost: float | None  # Of one case, under `costs`.
     classes: dict[str, ClassEffect]
     warnings: list[PolicyWarning]
+    targets: list[Verdict]  # Whether these cases bear out what the policy asks for.
     slices: list[Slice] = Field(default=[], exclude_if=operator.not_)
     # With another model.
     comparison: dict[str, Difference] = Field(default={}, exclude_if=operator.not_)
     verdict: str = Field(default="", exclude_if=operator.not_)
 
     @classmethod
-    def of(cls, bundle: Bundle, outcomes: Outcomes, policy: Policy = DEFAULT_POLICY) -> Self:
-        """Raises PolicyError if the bundle cannot meet the policy."""
+    def of(cls, bundle: Bundle, outcomes: Outcomes, policy: Policy | None = DEFAULT_POLICY) -> Self:
+        """None stands for the starting policy. Raises PolicyError for one that cannot be met."""
+        policy, notes = (policy, []) if policy else cls.default_policy(bundle)
         task, wrong = Task(policy, bundle.calibration, bundle.manifest.classes), outcomes.wrong
-        effect = effect_of(task, resolve(task), outcomes, bundle.version)
+        selection = resolve(task)
+        effect = effect_of(task, selection, outcomes, bundle.version)
         return cls(
             model_version=bundle.version,
             n=len(outcomes),
@@ -79,8 +85,20 @@ class Evaluation(BaseModel):
             error_bound=effect.error_bound,
             cost=effect.expected_cost,
             classes=effect.classes,
-            warnings=effect.warnings,
+            warnings=notes + effect.warnings,
+            targets=verdicts(task, selection.rule, outcomes),
         )
+
+    @staticmethod
+    def default_policy(bundle: Bundle) -> tuple[Policy, list[PolicyWarning]]:
+        """The starting policy or, where there is none, the coverage that would have been it."""
+        try:
+            start = starting_policy(bundle.calibration, bundle.manifest.classes)
+        except PolicyError as error:
+            message = f"This model is served only under a policy that you give. {error}"
+            return DEFAULT_POLICY, [PolicyWarning(code="policy_needed", message=message)]
+        notes = [PolicyWarning(code="class_protected", message=start.note)] if start.note else []
+        return start.policy, notes
 
     def most_missed(self, count: int) -> list[str]:
         """Return the classes with the highest miss rates, highest first."""

@@ -60,10 +60,10 @@ def load_model(bundle: Bundle, device: DeviceName, threads: int | None = None) -
 
 
 def _warn_if_slower(bundle: Bundle) -> None:
-    if any(step in bundle.classifier for step in (b"TreeEnsemble", b"MatMulInteger")):
+    if not bundle.manifest.input.suits_gpu or b"MatMulInteger" in bundle.classifier:
         logger.warning(
-            "A GPU probably slows this model, since trees and 8-bit layers run partly on the CPU; "
-            "compare with --device cpu"
+            "A GPU probably slows this model, since a table takes many tiny steps, and trees and "
+            "8-bit layers run partly on the CPU; compare with --device cpu"
         )
 
 

@@ -7,10 +7,9 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from demur.base.arrays import Flags, Floats, Tensors
+from demur.base.arrays import Floats, Tensors
 from demur.base.errors import InputError
-from demur.inputs import Encoded, InputKind
-from demur.inputs.table.text import NGRAMS, TOKENS
+from demur.inputs import Batch, Encoded, InputKind
 from demur.runtime.devices import DeviceName, open_sessions
 from demur.selection.scores import Scores
 
@@ -18,6 +17,7 @@ from demur.selection.scores import Scores
 PADDED_SIZES = (1, 4, 16, 32, 64)
 
 MAX_BATCH_SIZE = PADDED_SIZES[-1]
+_ROWS_A_BATCH = 512  # Of a plain table, on a CPU.
 _SHORTEST_PADDED = 16
 
 SCORE_TENSORS = ("logits", "u_score", "mc_variance", "instance_weight", "novelty")
@@ -49,11 +49,16 @@ class BoundGraphs(Graphs):
     warm_sizes = PADDED_SIZES
 
     def __init__(
-        self, sessions: Sequence[ort.InferenceSession], device: str, wanted: Collection[str]
+        self,
+        sessions: Sequence[ort.InferenceSession],
+        device: str,
+        wanted: Collection[str],
+        ragged: Collection[str] = (),
     ) -> None:
         super().__init__(sessions)
         self._device = device
         self._wanted = wanted
+        self._ragged = ragged
 
     def run(self, batch: Tensors) -> Tensors:
         [count] = {len(tensor) for tensor in batch.values()}
@@ -61,7 +66,7 @@ class BoundGraphs(Graphs):
         values = {}
         for name, tensor in batch.items():
             shape = tensor.shape[1:]
-            if name in (TOKENS, NGRAMS):  # Their length varies too, and 0 is their padding.
+            if name in self._ragged:  # Their length varies too, and 0 is their padding.
                 shape = (max(_SHORTEST_PADDED, 1 << (tensor.shape[1] - 1).bit_length()),)
             padded = np.zeros((size, *shape), tensor.dtype)
             padded[tuple(map(slice, tensor.shape))] = tensor
@@ -93,7 +98,12 @@ class Model:
         self.schema = schema
         self.device, sessions = open_sessions([classifier, u_scorer], device, threads)
         on_cpu = self.device.name == "cpu"
-        self.graphs = Graphs(sessions) if on_cpu else BoundGraphs(sessions, "cuda", SCORE_TENSORS)
+        self.graphs = (
+            Graphs(sessions)
+            if on_cpu
+            else BoundGraphs(sessions, "cuda", SCORE_TENSORS, schema.ragged_tensors)
+        )
+        self._batch_size = _ROWS_A_BATCH if on_cpu and not schema.suits_gpu else MAX_BATCH_SIZE
 
     def try_encode(self, source: object) -> Encoded | InputError:
         try:
@@ -101,19 +111,18 @@ class Model:
         except InputError as error:
             return error
 
-    def score(self, inputs: Sequence[Encoded]) -> Scores:
-        """Score one input or more, a batch at a time."""
-        batches = list(self.schema.batches(inputs, MAX_BATCH_SIZE))
-        scores = Scores.join([self._score_batch([inputs[at] for at in each]) for each in batches])
-        order = [at for each in batches for at in each]
+    def score(self, inputs: Batch | Sequence[Encoded]) -> Scores:
+        """Score any number of inputs, a batch at a time."""
+        if not len(inputs):  # Only a run tells the number of classes.
+            return self.score([self.schema.synthetic(np.random.default_rng(0))]).select(slice(0))
+        whole = Batch.of(inputs)
+        batches = list(self.schema.batches(whole, self._batch_size))
+        scores = Scores.join([self._score_batch(whole.take(places)) for places in batches])
+        order = [at for places in batches for at in places]
         return scores if order == sorted(order) else scores.select(np.argsort(order))
 
-    def _score_batch(self, inputs: Sequence[Encoded]) -> Scores:
-        out_of_range = np.array([encoded.out_of_range for encoded in inputs])
-        return self.score_tensors(self.schema.collate(inputs), out_of_range)
-
-    def score_tensors(self, batch: Tensors, out_of_range: Flags) -> Scores:
-        tensors = self.graphs.run(batch)
+    def _score_batch(self, batch: Batch) -> Scores:
+        tensors = self.graphs.run(self.schema.collate(batch))
         probabilities = softmax(tensors["logits"])
         u_score, mc_variance, instance_weight = (
             tensors[name].astype(np.float64) for name in SCORE_TENSORS[1:4]
@@ -131,7 +140,7 @@ class Model:
             mc_variance=mc_variance,
             instance_weight=instance_weight,
             # The graph scales novelty so that 1 is the edge of the familiar.
-            unfamiliar=~(tensors["novelty"] <= 1) | out_of_range,
+            unfamiliar=~(tensors["novelty"] <= 1) | batch.out_of_range,
         )
 
 

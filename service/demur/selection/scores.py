@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from demur.base.arrays import Flags, Floats, Indices
+from demur.base.arrays import Digests, Flags, Floats, Indices, Tensors
 
 
 @dataclass(frozen=True)
@@ -37,18 +37,20 @@ class Scores:
         names = parts[0].arrays()
         return cls(**{name: np.concatenate([vars(p)[name] for p in parts]) for name in names})
 
-    def arrays(self) -> dict[str, Floats | Indices | Flags]:
+    def arrays(self) -> Tensors:
         return {name: array for name, array in vars(self).items() if array is not None}
 
     def select(self, which: Indices | Flags | slice) -> Self:
         """Return the scores of some of the inputs."""
         return type(self)(**{name: array[which] for name, array in self.arrays().items()})
 
-    def labelled(self, label: ArrayLike, group: Indices | None = None) -> "Outcomes":
+    def labelled(
+        self, label: ArrayLike, group: Indices | None = None, digest: Digests | None = None
+    ) -> "Outcomes":
         arrays = {field.name: getattr(self, field.name) for field in fields(Scores)}
         # As precise as a bundle stores them, so that ties fall alike before and after.
         arrays["probabilities"] = self.probabilities.astype(np.float32)
-        return Outcomes(**arrays, label=np.asarray(label, np.int64), group=group)
+        return Outcomes(**arrays, label=np.asarray(label, np.int64), group=group, digest=digest)
 
     @property
     def valid(self) -> Flags:
@@ -67,6 +69,7 @@ class Outcomes(Scores):
     label: Indices
     # Cases with one number, such as one patient's, are related. None if all are independent.
     group: Indices | None = None
+    digest: Digests | None = None  # Of each input, so that the cases can be known again.
 
     @property
     def wrong(self) -> Flags:

@@ -51,7 +51,26 @@ def test_slices_agree_with_the_predictions(tmp_path):
     result = demur("evaluate", FRAUD_BUNDLE, data, "--by", "Team", "--policy", '{"coverage": 0.9}')
     assert re.search(r"true class +cases +right +wrong +referred", result.stdout)
     assert re.search(r"\[red\] +600 ", result.stdout)
-    assert "run: demur policy --max-miss fraud=0.05" in result.stderr
+    assert re.search(
+        r"answer \d+% of all inputs, run: demur policy --max-miss fraud", result.stderr
+    )
+
+
+def test_each_target_gets_a_verdict_that_allows_for_chance(tmp_path):
+    def verdicts(rows, policy):
+        arguments = (write_csv(tmp_path / "rows.csv", rows), "--policy", json.dumps(policy))
+        found = evaluate(FRAUD_BUNDLE, *arguments)["targets"]
+        assert found[0]["message"] in demur("evaluate", FRAUD_BUNDLE, *arguments).stdout
+        return {(each["target"], each["label"]): each["verdict"] for each in found}
+
+    rows, both = payments(2000, seed=2), {"max_error": 0.3, "max_miss": {"fraud": 0.2}}
+    shifted = [row | {"kind": "theft"} if row["id"] % 2 else row for row in rows]
+    assert verdicts(rows, both)["max_error", None] == "met"
+    assert verdicts(shifted, both)["max_error", None] == "missed"
+    assert set(verdicts(shifted[:4], both).values()) == {"unclear"}
+    assert verdicts(rows, {"coverage": 0.6}) == {("coverage", None): "met"}
+    strange = [row | {"hour": 9999} if row["id"] % 2 else row for row in rows]
+    assert verdicts(strange, {"coverage": 0.6}) == {("coverage", None): "missed"}
 
 
 def test_missing_numbers_codes_and_too_many_values_have_slices(tmp_path):

@@ -23,7 +23,10 @@ def test_it_changes_what_is_named_with_the_key_that_the_service_made(tmp_path):
         )
         assert policy("--coverage", 0.9, "--dry-run") == {"coverage": 0.9, "adaptive": True} | rest
         assert policy()["coverage"] == 0.8
-        assert policy("--max-error", 0.1, "--note", "why") == {"max_error": 0.1} | rest
+        assert (
+            policy("--max-error", 0.1, "--note", "why")
+            == {"max_error": 0.1, "bound": "sequence"} | rest
+        )
         client.headers["authorization"] = f"Bearer {key_file.read_text().strip()}"
         last = client.get("/policy/history").json()["changes"][-1]
         assert (last["version"], last["note"], bool(last["author"])) == (3, "why", True)

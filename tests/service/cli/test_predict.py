@@ -4,13 +4,14 @@ import csv
 import json
 import logging
 
+import numpy as np
 import pytest
 
-from demur import DataError, Predictor
+from demur import DataError
 from demur.cli.predict import predict
-from demur.data.csv_output import write_decisions
+from demur.data.csv_output import new_csv
 from running import LOANS_BUNDLE, ROOT, SAMPLES
-from synthetic import APPLICANT, write_csv
+from synthetic import APPLICANT, loans, write_csv
 
 FASHION = ROOT / "models" / "fashion-mnist"
 IDS = ["007", "A-17", "=1+1"]
@@ -82,9 +83,20 @@ def test_a_list_of_images_keeps_its_ids_under_one_bar(tmp_path, capsys, caplog, 
     assert (shown.out, "Scoring" in shown.err, "100%" in shown.err) == ("", True, True)
 
 
-def test_no_variance_is_an_empty_cell(tmp_path):
-    [decision] = Predictor(LOANS_BUNDLE).predict([APPLICANT])
-    write_decisions(
-        tmp_path / "out.csv", [(decision.model_copy(update={"mc_variance": None}), {})], []
-    )
-    assert read(tmp_path / "out.csv")["mc_variance"] == [""]
+def test_a_missing_number_is_an_empty_cell(tmp_path):
+    with new_csv(tmp_path / "out.csv") as write:
+        write({"id": np.array(["a", None]), "mc_variance": np.array([np.nan, 0.5])})
+    assert read(tmp_path / "out.csv") == {"id": ["a", ""], "mc_variance": ["", "0.5"]}
+
+
+def test_out_holds_what_is_printed_and_each_probability(tmp_path, capsys):
+    rows = [write_csv(tmp_path / "in.csv", loans(700))]
+    predict(LOANS_BUNDLE, rows, out=tmp_path / "out.csv", details=True)
+    predict(LOANS_BUNDLE, rows, details=True)
+    printed = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    written = read(tmp_path / "out.csv")
+    assert written["prediction"] == [each["prediction"] or "" for each in printed]
+    assert written["abstained"] == [json.dumps(each["abstained"]) for each in printed]
+    assert list(map(float, written["u_score"])) == [each["u_score"] for each in printed]
+    late = [each["probabilities"]["late"] for each in printed]
+    assert list(map(float, written["probability_late"])) == late

@@ -7,9 +7,9 @@ from collections import Counter
 
 import pytest
 
-from demur import Client
+from demur import Client, PolicyError, Predictor
 from running import FRAUD_BUNDLE, LOANS_BUNDLE, decide, demur, logged, metric, serve
-from synthetic import payments
+from synthetic import payments, write_csv
 
 ROWS = payments(3000, seed=1)
 CALIBRATION_CASES = 1492
@@ -19,7 +19,7 @@ COSTS = {"review": 1.5, "error": 2, "miss": {"fraud": 20}}
 
 @pytest.fixture(scope="module")
 def server():
-    with serve(FRAUD_BUNDLE) as client:
+    with serve(FRAUD_BUNDLE, "--coverage", 0.8) as client:
         yield client
 
 
@@ -41,23 +41,53 @@ def test_a_missed_class_is_named_with_a_command_that_protects_it(server):
     [message] = (w["message"] for w in effective["warnings"] if "'fraud'" in w["message"])
     assert json.dumps(message)[1:-1] in server.log()
 
+    advised = re.search(r"at most (\d+)% of them, and answer (\d+)%", message)
+    rate = int(advised[1]) / 100
     _, *command = shlex.split(message.partition("run: ")[2])
     result = demur(*command, "--url", server.base_url)
     state = json.loads(result.stdout)
     fraud = state["effective"]["classes"]["fraud"]
     assert (state["policy"], state["effective"]["certified"]) == (
-        {"max_miss": {"fraud": 0.05}},
+        {"max_miss": {"fraud": rate}, "audit_rate": 0.05},
         True,
     )
-    assert fraud["miss"] == fraud["wrong"] / fraud["cases"] < fraud["miss_bound"] <= 0.05
+    assert fraud["miss"] == fraud["wrong"] / fraud["cases"] < fraud["miss_bound"] <= rate
+    assert round(100 * state["effective"]["expected_coverage"]) == int(advised[2]) >= 10
     assert "'fraud'" not in result.stderr
 
     decisions = decide(server, ROWS)
     after = fates(decisions, ROWS, "fraud")
-    assert after["wrong"] / after.total() <= 0.05 < before["wrong"] / before.total()
+    assert after["wrong"] / after.total() <= rate < before["wrong"] / before.total()
     assert {d["reason"] for d in decisions} - {"unfamiliar"} == {None, "possible_miss"}
     assert all(d["prediction"] in (None, d["candidates"][0]["label"]) for d in decisions)
     assert {d["threshold"] for d in decisions} == {1}
+
+
+def test_a_change_says_what_promise_it_drops_and_coverage_drops_none(server):
+    def dropped(effective):
+        return [w["code"] for w in effective["warnings"] if w["code"].endswith("dropped")]
+
+    put(server, {"max_miss": {"fraud": 0.2}})
+    state = json.loads(demur("policy", "--url", server.base_url, "--coverage", 0.3).stdout)
+    assert state["policy"] == {"coverage": 0.3, "max_miss": {"fraud": 0.2}, "audit_rate": 0.05}
+    assert state["effective"]["expected_coverage"] <= 0.301
+    assert dropped(state["effective"]) == []
+    both = ["target_dropped", "audits_dropped"]
+    assert dropped(put(server, {"coverage": 0.8, "dry_run": True})) == both
+    assert dropped(put(server, {"max_miss": {"fraud": 0.3}, "audit_rate": 0})) == both[1:]
+    assert server.get("/policy").json()["policy"]["audit_rate"] == 0
+
+
+def test_a_model_with_no_safe_default_stops_and_shows_the_choices(tmp_path):
+    rows = write_csv(tmp_path / "rows.csv", ROWS[:5])
+    for command in (("serve", FRAUD_BUNDLE, "--port", 0), ("predict", FRAUD_BUNDLE, rows)):
+        result = demur(*command)
+        assert (result.returncode, "--coverage 0.5 answers 50%" in result.stderr) == (2, True)
+    predictor = Predictor(FRAUD_BUNDLE)
+    with pytest.raises(PolicyError, match="Choose a policy"):
+        predictor.predict(ROWS[:5])
+    predictor.policy = {"coverage": 0.5}
+    assert len(predictor.predict(ROWS[:5])) == 5
 
 
 def test_a_policy_that_cannot_reach_its_target_says_so(server):
@@ -79,8 +109,8 @@ def test_flags_build_and_change_a_policy_of_each_kind(server):
         "costs": COSTS
     }
     assert policy("--review-cost", 1) == {"costs": COSTS | {"review": 1}}
-    sequence = {"max_error": 0.1, "bound": "sequence"}
-    assert policy("--max-error", 0.1, "--bound", "sequence") == sequence
+    sequence = {"max_error": 0.1, "bound": "sequence", "audit_rate": 0.05}
+    assert policy("--max-error", 0.1) == sequence
     both = policy("--max-miss", "fraud=0.2", "--max-miss", "theft=0.3")
     assert both == sequence | {"max_miss": {"fraud": 0.2, "theft": 0.3}}
     assert policy("--max-miss", "fraud=", "--max-miss", "theft=") == sequence

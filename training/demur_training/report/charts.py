@@ -32,9 +32,15 @@ _TAIL = 0.025
 
 
 def risk_coverage_chart(outcomes: Outcomes) -> str:
-    """Error against coverage, with a line for each score."""
     figure = Figure(figsize=(8, 4), layout="constrained")
-    axes = figure.subplots()
+    draw_risk_coverage(figure.subplots(), outcomes)
+    return _svg(figure, "risk")
+
+
+def draw_risk_coverage(
+    axes: Axes, outcomes: Outcomes, policy: tuple[float, float] | None = None
+) -> None:
+    """Error against coverage, with a line for each score, and a mark for what a policy does."""
     answered = np.unique(np.ceil(np.linspace(0.05, 1, _POINTS) * len(outcomes))).astype(np.int64)
     coverage, highest = answered / len(outcomes), 0.0
     for order, (name, score) in enumerate(outcomes.rankings.items()):
@@ -49,10 +55,12 @@ def risk_coverage_chart(outcomes: Outcomes) -> str:
             coverage, errors / answered, line, color=colour, lw=width, label=label, zorder=9 - order
         )
         highest = max(highest, high[-1], (errors / answered).max())
+    if policy:
+        axes.plot(*policy, "o", color="#d55e00", label="Policy", zorder=10, clip_on=False)
+        highest = max(highest, policy[1])
     axes.set(xlim=(0, 1), ylim=(0, min(1, 1.15 * highest)))
-    axes.legend(frameon=False, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
+    axes.legend(frameon=False, ncols=5, loc="lower center", bbox_to_anchor=(0.5, 1))
     _style(axes, "Share of cases answered", "Share of answers that are wrong")
-    return _svg(figure, "risk")
 
 
 def reliability_chart(outcomes: Outcomes) -> str:

@@ -1,15 +1,14 @@
 """The report's tables and its gallery of cases, and the page that shows them."""
 
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from demur.base.errors import SettingsError, UncertifiableError
+from demur.base.errors import UncertifiableError
 from demur.bundle import Bundle
-from demur.contract.policy import DEFAULT_POLICY, ClassEffect, Effective, Policy
-from demur.data.checks.repeats import MANY_REPEATS
+from demur.contract.policy import ClassEffect, Effective, Policy
 from demur.data.evaluation import Evaluation
 from demur.data.scoring import ScoredData
 from demur.data.slices import worst_slices
@@ -26,6 +25,7 @@ _MISSED_CLASSES = 2
 _ENOUGH_MISSES = 5
 _ENOUGH_TO_WARN = 10
 _SLICES_SHOWN = 10
+_CLASSES_SHOWN = 12
 _GALLERY_SIZE = 8
 
 
@@ -108,12 +108,14 @@ def _example(bundle: Bundle, scored: ScoredData, index: int) -> Example:
 def render_report(
     bundle: Bundle,
     scored: ScoredData,
-    policy: Policy = DEFAULT_POLICY,
+    evaluation: Evaluation | None = None,
     *,
     examples: bool,
-    is_calibration: bool = True,
 ) -> str:
-    """Return the page. With `examples`, it shows some of the user's data."""
+    """Return the page on an evaluation, or else on the bundle's own calibration cases.
+
+    With `examples`, it shows some of the user's data.
+    """
     environment = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -123,21 +125,20 @@ def render_report(
     )
     environment.filters.update(percent=_percent, bound=_bound, count="{:,}".format)
     outcomes, group = scored.outcomes, scored.dataset.group
-    data = bundle.manifest.data
-    learned = sum(data[role].rows for role in ("training", "added") if role in data)
-    repeats = 1 - len(bundle.seen) / learned if len(bundle.seen) else 0
-    evaluation = Evaluation.of(bundle, outcomes, policy)
+    is_calibration = evaluation is None
+    evaluation = evaluation or Evaluation.of(bundle, outcomes, None)
+    policy = evaluation.policy
     rule = resolve(Task(policy, bundle.calibration, bundle.manifest.classes)).rule
     return environment.get_template("report.html.jinja").render(
         manifest=bundle.manifest,
         wrapped=bundle.manifest.settings.get("wrapped"),
         data_name=scored.dataset.name,
         is_calibration=is_calibration,
-        repeats=repeats if is_calibration and not group and repeats > MANY_REPEATS else 0,
         group=group if is_calibration else None,
         seen=0 if is_calibration else scored.count_seen(bundle),
         evaluation=evaluation,
         policy=policy,
+        shown_classes=_shown_classes(evaluation),
         swallowed=[
             label
             for label, each in evaluation.classes.items()
@@ -155,16 +156,10 @@ def render_report(
     )
 
 
-def write_report(
-    bundle: Bundle, scored: ScoredData, path: Path, policy: Policy, *, examples: bool
-) -> None:
-    """Write the report on data other than the bundle's own calibration cases."""
-    page = render_report(bundle, scored, policy, examples=examples, is_calibration=False)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise SettingsError(f"cannot write {path}: {error.strerror}") from error
+def _shown_classes(evaluation: Evaluation) -> list[str]:
+    """All of a few, in the model's order. Of many, those that are missed most."""
+    present = [label for label, each in evaluation.classes.items() if each.cases]
+    return present if len(present) <= _CLASSES_SHOWN else evaluation.most_missed(_CLASSES_SHOWN)
 
 
 def _bound(share: float | None) -> str:
