@@ -51,7 +51,7 @@ def test_the_index_stays_and_a_bad_row_gets_an_error(predictor):
 def test_a_frame_of_paths_gets_decisions_on_images():
     frame = pd.DataFrame({"path": [str(SAMPLES / "bag.png"), str(SAMPLES / "absent.png")]})
     found = Predictor().predict_frame(frame)
-    assert (found["prediction"][0], "absent.png" in found["error"][1]) == ("bag", True)
+    assert (found["prediction"][0], found["error"].notna().tolist()) == ("bag", [False, True])
 
 
 def test_a_pickle_works_in_a_worker_that_lacks_the_bundle(predictor, tmp_path):

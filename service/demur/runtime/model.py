@@ -17,7 +17,6 @@ from demur.selection.scores import Scores
 PADDED_SIZES = (1, 4, 16, 32, 64)
 
 MAX_BATCH_SIZE = PADDED_SIZES[-1]
-_ROWS_A_BATCH = 512  # Of a plain table, on a CPU.
 _SHORTEST_PADDED = 16
 
 SCORE_TENSORS = ("logits", "u_score", "mc_variance", "instance_weight", "novelty")
@@ -27,6 +26,7 @@ class Graphs:
     """Graphs that each read the earlier ones' outputs by name, through the host's memory."""
 
     warm_sizes: tuple[int, ...] = (1,)
+    rows_a_batch = 512  # Of a plain table, whose steps are tiny.
 
     def __init__(self, sessions: Sequence[ort.InferenceSession]) -> None:
         self._stages = [
@@ -47,6 +47,7 @@ class BoundGraphs(Graphs):
     """Pads each batch to a fixed size, and brings only the `wanted` tensors off the device."""
 
     warm_sizes = PADDED_SIZES
+    rows_a_batch = MAX_BATCH_SIZE
 
     def __init__(
         self,
@@ -103,7 +104,6 @@ class Model:
             if on_cpu
             else BoundGraphs(sessions, "cuda", SCORE_TENSORS, schema.ragged_tensors)
         )
-        self._batch_size = _ROWS_A_BATCH if on_cpu and not schema.suits_gpu else MAX_BATCH_SIZE
 
     def try_encode(self, source: object) -> Encoded | InputError:
         try:
@@ -116,7 +116,8 @@ class Model:
         if not len(inputs):  # Only a run tells the number of classes.
             return self.score([self.schema.synthetic(np.random.default_rng(0))]).select(slice(0))
         whole = Batch.of(inputs)
-        batches = list(self.schema.batches(whole, self._batch_size))
+        most = MAX_BATCH_SIZE if self.schema.suits_gpu else self.graphs.rows_a_batch
+        batches = list(self.schema.batches(whole, most))
         scores = Scores.join([self._score_batch(whole.take(places)) for places in batches])
         order = [at for places in batches for at in places]
         return scores if order == sorted(order) else scores.select(np.argsort(order))
