@@ -19,6 +19,8 @@ def upgrade(document: dict[str, Any], calibration: Tensors) -> None:
         for column in columns:
             if column["type"] == "number":
                 column.setdefault("decimal_mark", table_mark)
+                # It was not stored, but only a column that reached thousands can have grouped them.
+                column["grouped"] = max(-column["minimum"], column["maximum"]) >= 1000
             if column["type"] == "text":
                 column["as_written"] = True
                 column["optional"] = any(other["type"] != "text" for other in columns)

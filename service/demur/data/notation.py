@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from demur.base.errors import DataError, listing
 from demur.data.dataset import Dataset
 from demur.inputs import TableSchema
-from demur.inputs.table.cells import Cell, is_missing_number
+from demur.inputs.table.cells import Cell, folded, is_missing_number
 from demur.inputs.table.columns import DateColumn, NumberColumn
 from demur.inputs.table.dates import DateOrder, as_text, readings
 from demur.inputs.table.numbers import MARKS, Amount, DecimalMark, read_amount
@@ -59,15 +59,16 @@ def number_columns(dataset: Dataset, names: Iterable[str]) -> dict[str, NumberCo
         logger.log(level, "Reading commas as decimal marks in %s%s", listing(commas), hint)
     for name, found in amounts.items():
         mark = own[name] or file_mark or _likely_mark(found, _where(dataset, name))
-        columns[name] = NumberColumn.unfitted(
-            name, decimal_mark=mark, unit=_unit(found, _where(dataset, name))
-        )
+        other = "," if mark == "." else "."
+        grouped = any(other in text and mark in each.by_mark for text, each in found.items())
+        unit = _unit(found, _where(dataset, name))
+        columns[name] = NumberColumn.unfitted(name, decimal_mark=mark, grouped=grouped, unit=unit)
     return columns
 
 
 def _amounts(cells: Sequence[Cell]) -> dict[str, Amount]:
     texts = (cell for cell in dict.fromkeys(cells) if isinstance(cell, str))
-    return {text: amount for text in texts if (amount := read_amount(text))}
+    return {folded(text): amount for text in texts if (amount := read_amount(text))}
 
 
 def _shown_mark(amounts: Mapping[str, Amount], where: str) -> DecimalMark | None:

@@ -109,6 +109,8 @@ def test_a_value_is_warned_of_well_before_it_is_unfamiliar(income):
         ({"minimum": 8000, "maximum": 200_000}, "45.125", 45.125),
         ({"minimum": 8000, "maximum": 200_000}, "9,000,000", 9e6),
         ({"minimum": 1, "maximum": 9000}, "5,25", 5.25),
+        ({"minimum": 1, "maximum": 9000}, "5,125", None),
+        ({"decimal_mark": ",", "minimum": 1, "maximum": 9000}, "5.125", None),
         ({"decimal_mark": ",", "minimum": 1, "maximum": 9000}, "5.25", 5.25),
         ({"minimum": 0.02, "maximum": 0.1}, "5%", None),
         ({"minimum": 0, "maximum": 100, "unit": "$"}, "5 €", None),
@@ -129,6 +131,6 @@ def test_another_notation_is_converted_only_where_it_is_certain(trained, text, n
 @pytest.mark.parametrize(("mark", "numbers"), [(".", [1.25, 1250]), (",", [1250, 1.25])])
 def test_the_size_of_a_column_never_decides_what_a_value_means(size, mark, numbers):
     column = NumberColumn(
-        name="x", has_missing=False, minimum=size, maximum=2 * size, decimal_mark=mark
+        name="x", has_missing=False, minimum=size, maximum=2 * size, decimal_mark=mark, grouped=True
     )
     assert [column.read("1.250"), column.read("1,250")] == numbers

@@ -102,7 +102,8 @@ def test_text_is_required_and_tidied_except_by_a_bundle_that_never_did_so():
 
 
 def test_an_older_tables_decimal_mark_goes_to_the_columns_that_have_none():
-    columns = [{"type": "number"}, {"type": "number", "decimal_mark": "."}]
+    number = {"type": "number", "minimum": 0}
+    columns = [number | {"maximum": 5000}, number | {"maximum": 9, "decimal_mark": "."}]
     document = {"format_version": 3, "input": {"columns": columns, "decimal_mark": ","}}
     upgrade(document, {"probabilities": None})
-    assert [column["decimal_mark"] for column in columns] == [",", "."]
+    assert [(c["decimal_mark"], c["grouped"]) for c in columns] == [(",", True), (".", False)]

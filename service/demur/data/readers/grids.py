@@ -3,6 +3,7 @@
 import gzip
 import json
 import logging
+import math
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -97,7 +98,7 @@ def decode(path: Path, content: bytes) -> str:
 
 
 def _as_cell(value: object) -> Cell:
-    if type(value) is int or (type(value) is float and value == value):
+    if type(value) is int or (type(value) is float and math.isfinite(value)):
         return value
     if type(value) is str:
         return sys.intern(value.strip())
@@ -112,7 +113,7 @@ def _as_cell(value: object) -> Cell:
         return sys.intern(plain.strip())
     if isinstance(plain, bool):
         return "true" if plain else "false"
-    if isinstance(plain, int | float):
+    if isinstance(plain, int) or (isinstance(plain, float) and math.isfinite(plain)):
         return plain
     return "" if plain is None else str(value)
 
@@ -147,7 +148,7 @@ def _read_parquet(path: Path, parts: Sequence[Path]) -> Grid:
 def _read_text(path: Path, column: str | None) -> Grid:
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         text = decode(path, file.read().removesuffix(b"\x1a"))
-    if _JSON_START.match(text):
+    if _JSON_START.match(text) or ".jsonl" in path.suffixes:
         return Grid(path, _read_json(path, text))
     if _FASTTEXT_LABEL.match(text):
         lines = filter(str.strip, text.split("\n"))
@@ -164,15 +165,13 @@ def _read_json(path: Path, text: str) -> list[Row]:
     if text.lstrip().startswith("["):
         objects = json.loads(text)
     else:
-        objects = [_json_object(line) for line in text.split("\n") if line.strip()]
+        objects = [_json_object(line) for line in re.split("[\r\n]", text) if line.strip()]
     names = list({name: None for each in objects if isinstance(each, dict) for name in each})
     if not names:
         raise DataError(f"{path} is not JSON Lines, which has one whole object on each line")
     if {"annotations", "data"} <= set(names):
         raise DataError(f"{path} is Label Studio's JSON; export it there as JSON-MIN or CSV")
-    # A line that is no object becomes a row of the wrong width, and is refused as one.
-    mangled = ["not a JSON object"] * (len(names) + 2)
-    rows = (map(each.get, names) if isinstance(each, dict) else mangled for each in objects)
+    rows = (map(each.get, names) if isinstance(each, dict) else () for each in objects)
     return [tuple(map(_as_cell, row)) for row in chain([names], rows)]
 
 

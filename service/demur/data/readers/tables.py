@@ -113,7 +113,7 @@ def make_table(grid: Grid, names: Sequence[str] | None = None, column: str | Non
     if weight_column(names):  # Demur wrote it, so its text is escaped for spreadsheets.
         names = list(map(original_cell, names))
         rows = [[original_cell(c) if isinstance(c, str) else c for c in row] for row in rows]
-    while len(names) > max(usual_width(rows), 1) and not names[-1]:
+    while grid.is_sheet and len(names) > max(usual_width(rows), 1) and not names[-1]:
         names.pop()
     cases = numbered_cases(path, names, rows) if grid.is_sheet else dict(enumerate(rows, start=1))
     if not names or not cases:
@@ -121,6 +121,8 @@ def make_table(grid: Grid, names: Sequence[str] | None = None, column: str | Non
     width = len(names)
     mangled = {
         place: f"has {len(row)} cells, but there are {width} columns"
+        if row
+        else "is no JSON object"
         for place, row in enumerate(cases.values())
         if len(row) != width and (len(row) < width or count_filled(row[width:]))
     }

@@ -46,6 +46,7 @@ _STAND_INS = 5
 _LONGEST_MARK = 10  # Of a missing value, with its padding.
 _LONGEST_CELL, _LONGEST_TEXT = 1_000, 10_000  # As much as is kept for a reviewer.
 _USUAL_GAPS: dict[Cell, Cell] = dict.fromkeys(("", "?", "NA", "N/A", "NULL", "null"), math.nan)
+_AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")  # Quotes and dashes.
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 
@@ -183,7 +184,8 @@ class NumberColumn(RangeColumn):
     element_type = "FP64"
 
     type: Literal["number"] = "number"
-    decimal_mark: DecimalMark = Field(default=".", description="The other mark groups thousands.")
+    decimal_mark: DecimalMark = "."
+    grouped: bool = Field(default=False, description="Whether the other mark groups thousands.")
     unit: str | None = Field(default=None, description="A currency, or the percent sign.")
 
     def read(self, value: object) -> float | None:
@@ -220,7 +222,11 @@ class NumberColumn(RangeColumn):
         return (self.minimum + self.maximum) / 2
 
     def as_cell(self, value: object) -> object:
-        if isinstance(value, float) and self.read(str(value)) != value:
+        if (
+            self.decimal_mark == ","
+            and isinstance(value, float)
+            and re.search(r"\.\d{3}$", str(value))
+        ):
             return f"{value}0"  # No group of thousands has four digits.
         return value
 
@@ -243,8 +249,14 @@ class NumberColumn(RangeColumn):
             raise ValueError("training saw no percentages here; give the number as it did")
         if amount.unit and self.unit not in (None, amount.unit):
             raise ValueError(f"expected a number in {self.unit}, as in training")
-        # What does not fit the column's own mark fits only the other, and so has one meaning.
-        return amount.by_mark.get(self.decimal_mark, next(iter(amount.by_mark.values())))
+        if not amount.is_ambiguous:
+            return next(iter(amount.by_mark.values()))
+        if not self.grouped and self.decimal_mark not in folded(text):
+            raise ValueError(
+                f"{text!r} may have decimals or thousands; write it as in training, with "
+                f"{self.decimal_mark!r} before decimals and no grouping"
+            )
+        return amount.by_mark[self.decimal_mark]
 
     def _plain_numbers(self, cells: Sequence[Cell]) -> Floats:
         texts = [cell for cell in cells if type(cell) is str]
@@ -319,6 +331,8 @@ class CategoryColumn(ColumnType):
         return {"has_missing": None in spellings, "categories": by_frequency}
 
     def encode(self, value: object) -> tuple[float, str | None]:
+        if type(value) is str and value in self._codes:  # Most values.
+            return self._codes[value], None
         spelling = self._spelling(value)
         if spelling is None:
             # To a wrapped model, a mark such as "?" can be a category like any other.
@@ -387,7 +401,7 @@ class TextColumn(ColumnType):
         if not (is_long or as_category(value) or value == "?"):
             return ""
         text, longest = self.shown(str(value))
-        return text if self.as_written else " ".join(text[:longest].split())
+        return text if self.as_written else " ".join(text[:longest].translate(_AS_TYPED).split())
 
     def shown(self, value: str) -> tuple[str, int]:
         return visible(value, entities=not self.as_written), _LONGEST_TEXT

@@ -36,7 +36,7 @@ def table(folder, *cells, **others):
         *("%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%Y-%m-%dT00:00:00Z", "%m/%d/%Y 12:00 AM"),
         "%Y-%m-%d 02:00:00+02:00",
         *("%Y-%m-%d 00:00 GMT", "%Y-%m-%d 09:00:00 JST", "%a, %d %b %Y 00:00:00 GMT"),
-        *("%Y%m%d", "%Y年%m月%d日"),
+        *("%Y%m%d", "%Y年%m月%d日", "%d/%b/%y 12:00 AM"),
     ],
 )
 def test_ways_of_writing_dates_agree(tmp_path, form):

@@ -9,7 +9,8 @@ from demur import DataError
 from demur.data import class_indices, read_for_model, read_for_training
 from demur.data.checks import ColumnChoices, infer_schema
 from demur.inputs import TableSchema
-from demur.inputs.table.columns import CategoryColumn, NumberColumn
+from demur.inputs.table.columns import CategoryColumn, NumberColumn, TextColumn
+from demur.inputs.table.text import TextReader
 
 CLEAN = "size,town,label\n1.5,Köln,1\n1200.25,NA,2\n,Bonn,1\n"
 ROWS = [(1.5, "Köln"), (1200.25, "NA"), (None, "Bonn")]
@@ -51,6 +52,10 @@ def values(dataset):
         "Towns by size,,\n" + CLEAN,
         "".join(f'"{line}"\n' for line in CLEAN.splitlines()),
         CLEAN + "Total,,\n",
+        CLEAN + "\n\nTowns by size\nCopyright 2024\n",
+        CLEAN + "Made on Monday,,\n",
+        "Exported:,Monday,\n" + CLEAN,
+        CLEAN.replace("\n", "\r\r\n"),
         CLEAN + "size,town,label\n",
         '"size" "town" "label"\n"1" 1.5 "Köln" 1\n"2" 1200.25 "NA" 2\n"3" NA "Bonn" 1\n',
         CLEAN.replace("\n,", "\n#DIV/0!,"),
@@ -185,3 +190,87 @@ def test_labels_are_matched_with_a_notice_or_refused(caplog):
     assert class_indices(["a"] * 30 + ["new"], ("a", "b"))[-1] == -1
     with pytest.raises(DataError, match="'yes', 'no'"):
         class_indices(["yes", "no"], ("0", "1"))
+
+
+@pytest.mark.parametrize(
+    ("towns", "encoding"),
+    [
+        (["Казань", "Москва"], "cp1251"),
+        (["東京", "名古屋"], "shift_jis"),
+        (["Łódź", "Gdańsk"], "cp1250"),
+        (["São Paulo", "Besançon"], "cp1252"),
+    ],
+)
+def test_the_encodings_of_spreadsheets_are_read(write, towns, encoding):
+    content = "town,label\n" + "".join(f"{town},a\n" for town in towns * 10)
+    assert read(write(content.encode(encoding))).columns["town"] == towns * 10
+
+
+TEXTS = TableSchema(
+    columns=(TextColumn(name="text", has_missing=False),),
+    text=TextReader(max_characters=100),
+    target="label",
+)
+
+
+def texts(path):
+    dataset = read_for_model(path, TEXTS, labelled=False)
+    return dict(zip(dataset.ids, dataset.columns["text"], strict=True))
+
+
+@pytest.mark.parametrize("title", ["", "Messages, all\n\n"])
+@pytest.mark.parametrize("empty", ["", '""'])
+def test_every_message_of_one_column_is_a_row(write, title, empty):
+    messages = ["", "hi; you", "total", "", "text", "so; long"]
+    content = title + "\n".join(["text", *(each or empty for each in messages)]) + "\n"
+    assert texts(write(content)) == {str(n + 1): each for n, each in enumerate(messages)}
+
+
+def test_every_record_is_a_row(tmp_path, write):
+    messages = [None, "Total", None]
+    pyarrow.parquet.write_table(pyarrow.table({"text": messages}), tmp_path / "t.parquet")
+    expected = {"1": "", "2": "Total", "3": ""}
+    assert texts(tmp_path / "t.parquet") == expected
+    assert texts(write('{"text": null}\n{"text": "Total"}\n{}\n')) == expected
+
+
+@pytest.mark.parametrize("pad", ["", ","])
+@pytest.mark.parametrize("target", ["label", None])
+def test_two_columns_lose_their_title_and_footer_but_no_row(write, pad, target):
+    lines = [f"Tickets{pad}", "text,label", "hi,a", "no label,", ",b", pad, f"Page 1 of 1{pad}"]
+    assert read(write("\n".join(lines)), target).columns == {"text": ["hi", "no label", ""]}
+
+
+def test_a_last_row_without_a_label_or_a_first_column_without_a_name_is_no_note(write):
+    assert texts(write("text,label\nhi,a\nbye,\n")) == {"1": "hi", "2": "bye"}
+    assert texts(write(",text\n0,hi\n1,\n")) == {"1": "hi", "2": ""}
+
+
+def test_a_workbook_gives_its_line_ends_back(tmp_path):
+    workbook = openpyxl.Workbook()
+    for text in ("text", "one_x000D_\ntwo", None, "three"):
+        workbook.active.append([text])
+    workbook.save(tmp_path / "t.xlsx")
+    assert texts(tmp_path / "t.xlsx") == {"1": "one\r\ntwo", "2": "", "3": "three"}
+
+
+def test_a_repeated_name_is_numbered_and_refused_only_where_it_is_needed(write):
+    path = write("size,town,town,label\n1,Bonn,Ulm,a\n2,Ulm,,b\n")
+    assert read(path).columns["town.1"] == ["Ulm", ""]
+    dropped = read_for_training(path, "label", has_header=True, drop=["Town"])
+    assert list(dropped.columns) == ["size", "town"]
+    assert read_for_model(path, schema("size", "town", "label", ignored=["town.1"]), labelled=True)
+    with pytest.raises(DataError, match="two columns named 'town'"):
+        read_for_model(path, schema("size", "town", "label"), labelled=False)
+
+
+def test_a_folder_of_text_files_is_a_table(tmp_path):
+    for name, text in {"bills/1.txt": "Too dear", "post/2.txt": "", "post/3.txt": "Été\n"}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    dataset = read(tmp_path, None)
+    assert (dataset.columns["text"], dataset.labels) == (
+        ["Too dear", "", "Été"],
+        ["bills", "post", "post"],
+    )
+    assert list(texts(tmp_path).values()) == ["Too dear", "", "Été"]

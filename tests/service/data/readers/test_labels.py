@@ -1,0 +1,88 @@
+"""Labels mean what the file says."""
+
+import json
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from demur import DataError
+from demur.data import class_indices, held_out_parts, read_for_model, read_for_training
+from demur.inputs import TableSchema
+from demur.inputs.table.columns import CategoryColumn
+from synthetic import write_csv
+
+SCHEMA = TableSchema(
+    columns=(CategoryColumn(name="town", has_missing=False, categories=("Ulm",)),), target="label"
+)
+
+
+def labels(path, **options):
+    return read_for_training(path, None, has_header=True, **options).labels
+
+
+def table(folder, *cells):
+    return write_csv(folder / "t.csv", [{"town": "Ulm", "label": cell} for cell in cells])
+
+
+def write_parquet(path, numbers):
+    features = {"label": {"names": ["bills", "post"], "_type": "ClassLabel"}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    path.parent.mkdir(exist_ok=True)
+    columns = {"town": [b"Ulm"] * len(numbers), "label": numbers}
+    pyarrow.parquet.write_table(pyarrow.table(columns, metadata=metadata), path)
+    return path
+
+
+def test_labels_that_differ_in_case_are_one_unless_they_must_stay_apart(tmp_path):
+    spelt = ["Fraud", "fraud", "fraud", "fine"]
+    path = table(tmp_path, *spelt)
+    assert labels(path) == ["fraud", "fraud", "fraud", "fine"]
+    assert labels(path, category=["Label"]) == labels(path, classes=()) == spelt
+
+
+def test_a_list_holds_one_label_or_none(tmp_path):
+    assert labels(table(tmp_path, "['a']", "[]", '["b c"]', "[C#]")) == ["a", None, "b c", "[C#]"]
+    (tmp_path / "t.jsonl").write_text('{"x": 1, "label": ["a"]}\n{"x": 2, "label": []}')
+    assert labels(tmp_path / "t.jsonl") == ["a", None]
+
+
+@pytest.mark.parametrize("several", ["['a', 'b']", "['a' 'b']", "a#b", "b, a", "a|b"])
+def test_several_labels_in_a_cell_are_refused(tmp_path, several):
+    path = table(tmp_path, "a", "b", several)
+    with pytest.raises(DataError, match="only one is allowed"):
+        labels(path)
+    with pytest.raises(DataError, match="only one is allowed"):
+        class_indices(["a"] * 50 + [several], ("a", "b"))
+    assert labels(path, category=["label"])[-1] == several
+
+
+def test_a_separator_alone_makes_no_second_label(tmp_path):
+    assert labels(table(tmp_path, "C", "C#", "Arts, crafts")) == ["C", "C#", "Arts, crafts"]
+
+
+def test_hugging_faces_numbers_are_names_except_to_a_model_of_numbers(tmp_path):
+    path = write_parquet(tmp_path / "t.parquet", [1, -1, 0])
+    assert labels(path) == ["post", None, "bills"]
+    dataset = read_for_model(path, SCHEMA, labelled=True, classes=("0", "1"))
+    assert (dataset.labels, dataset.columns) == (["1", None, "0"], {"town": ["Ulm"] * 3})
+
+
+@pytest.mark.parametrize("within", [".", "data"])
+def test_hugging_faces_splits_stay_apart(tmp_path, within):
+    (tmp_path / "README.md").touch()
+    for number in (0, 1):
+        write_parquet(tmp_path / within / f"train-0000{number}-of-00002.parquet", [number])
+    test = write_parquet(tmp_path / within / "test-00000-of-00001.parquet", [1, 1, 1])
+    assert (labels(tmp_path), held_out_parts(tmp_path)) == (["bills", "post"], [test])
+    assert read_for_model(tmp_path, SCHEMA, labelled=True).labels == ["post"] * 3
+    assert len(read_for_model(tmp_path, SCHEMA, labelled=False)) == 5
+
+
+def test_fasttext_is_read_and_label_studio_is_named(tmp_path):
+    (path := tmp_path / "t.txt").write_text("__label__a Hello, you\n__label__b Bye\n")
+    dataset = read_for_training(path, None, has_header=True)
+    assert (dataset.labels, dataset.columns) == (["a", "b"], {"text": ["Hello, you", "Bye"]})
+    path.write_text(json.dumps([{"id": 1, "annotations": [], "data": {"text": "Hello"}}]))
+    with pytest.raises(DataError, match=r"Label Studio.*CSV"):
+        labels(path)
