@@ -17,6 +17,7 @@ _Rows = list[tuple[str, ...]]
 
 _DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?[ \t]*(\r\n|\n|\r)', re.IGNORECASE)
 _R_HEADER = re.compile(r'"[^"\n]*" "')  # As `write.table` begins, with spaces between cells.
+_QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 _NO_DELIMITER = "\x1f"
 _SAMPLE = 20_000
 _FEWEST_SWALLOWED = 3
@@ -42,7 +43,8 @@ def split_text(path: Path, text: str, column: str | None) -> _Rows:
 def _sniff(text: str) -> str:
     import clevercsv  # Here, since it is slow to import.
 
-    dialect = clevercsv.Sniffer().sniff(text[:_SAMPLE], delimiters=list(",;\t|"))
+    sample = _QUOTED.sub('"text"', text[: 50 * _SAMPLE])[:_SAMPLE]  # One cell could fill it.
+    dialect = clevercsv.Sniffer().sniff(sample, delimiters=list(",;\t|"))
     return str(dialect.delimiter) if dialect and dialect.delimiter else ","
 
 

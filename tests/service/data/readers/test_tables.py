@@ -274,3 +274,8 @@ def test_a_folder_of_text_files_is_a_table(tmp_path):
         ["bills", "post", "post"],
     )
     assert list(texts(tmp_path).values()) == ["Too dear", "", "Été"]
+
+
+def test_a_long_first_cell_does_not_hide_the_delimiter(write):
+    text = 'Well, he said ""no""\n' * 2000
+    assert read(write("text;label\n" + f'"{text}";a\n' * 2)).labels == ["a", "a"]
