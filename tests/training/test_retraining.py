@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from demur import Predictor
+from demur import Policy, Predictor
 from demur.bundle import read_bundle
 from running import demur
 from synthetic import APPLICANT, loans, write_csv
 
+USUAL = Policy(coverage=0.8)
 TRAFFIC, FRESH = loans(6000, seed=11), loans(3000, seed=12)
 
 
@@ -15,7 +16,9 @@ TRAFFIC, FRESH = loans(6000, seed=11), loans(3000, seed=12)
 def reviewed(trained):
     """The rows that an export would have, with one answer in ten audited."""
     rows = []
-    for row, decision in zip(TRAFFIC, Predictor(trained[0]).predict(TRAFFIC), strict=True):
+    for row, decision in zip(
+        TRAFFIC, Predictor(trained[0], policy=USUAL).predict(TRAFFIC), strict=True
+    ):
         if decision.abstained or row["id"] % 10 == 0:
             cells = {name: row[name] for name in (*APPLICANT, "outcome")}
             rows.append(cells | {"demur_weight": 1 if decision.abstained else 10})
@@ -23,7 +26,7 @@ def reviewed(trained):
 
 
 def coverage(bundle):
-    return np.mean([not each.abstained for each in Predictor(bundle).predict(FRESH)])
+    return np.mean([not each.abstained for each in Predictor(bundle, policy=USUAL).predict(FRESH)])
 
 
 def test_added_cases_are_learned_from_and_never_calibrated_on(
@@ -38,7 +41,7 @@ def test_added_cases_are_learned_from_and_never_calibrated_on(
     assert new.input.names == old.input.names
     assert new.data["calibration"].rows == old.data["calibration"].rows
     assert new.data["added"].rows == pytest.approx(len(reviewed) + 40, abs=5)
-    [spy] = Predictor(out).predict([APPLICANT | {"job": "spy"}])
+    [spy] = Predictor(out, policy=USUAL).predict([APPLICANT | {"job": "spy"}])
     assert spy.candidates[0].label == "fraud"
     assert coverage(out) == pytest.approx(0.8, abs=0.06)  # Its 300 calibration cases allow no less.
 

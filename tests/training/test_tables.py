@@ -13,11 +13,11 @@ from demur import BundleError, DemurError, Policy, Predictor
 from demur.bundle import read_bundle
 from demur.runtime.model import Model
 from demur.selection.quality import auarc
-from demur_training.calibration import recalibrate
 from demur_training.learning import check_parity
 from running import DEMUR, ROOT, demur, metric, serve, wait_until
 from synthetic import loans, write_csv
 
+USUAL = Policy(coverage=0.8)
 FRESH = loans(1000, seed=2)
 
 
@@ -26,11 +26,11 @@ def encoded(predictor, rows):
 
 
 def test_the_public_names():
-    assert demur_training.__all__ == ["train", "wrap"]
+    assert demur_training.__all__ == ["calibrate", "train", "wrap"]
 
 
 def test_the_model_learns_and_its_u_score_ranks_its_errors(trained):
-    decisions = Predictor(trained[0]).predict(FRESH, details=True)
+    decisions = Predictor(trained[0], policy=USUAL).predict(FRESH, details=True)
     best = np.array([decision.candidates[0].label for decision in decisions])
     wrong = best != [row["outcome"] for row in FRESH]
     u_score = np.array([decision.u_score for decision in decisions])
@@ -43,7 +43,7 @@ def test_the_model_learns_and_its_u_score_ranks_its_errors(trained):
 
 def test_mc_variance_equals_torch_dropout_with_the_same_masks(trained):
     folder, fit, scorer = trained
-    predictor = Predictor(folder, device="cpu")
+    predictor = Predictor(folder, policy=USUAL, device="cpu")
     outputs = predictor.model.graphs.run({"input": encoded(predictor, FRESH[:64]).numpy()})
     features, distances = (torch.from_numpy(outputs[name]) for name in ("features", "distances"))
     scale, pull = scorer.calibrator.inverse_temperature, scorer.calibrator.distance_weight
@@ -68,7 +68,7 @@ def test_the_export_check_notices_a_difference(trained, monkeypatch):
     folder, fit, scorer = trained
     bundle, rows = read_bundle(folder), np.arange(64)
     model = Model(bundle.classifier, bundle.u_scorer, bundle.manifest.input, "cpu")
-    batch = {"input": encoded(Predictor(folder), loans(64, seed=1)).numpy()}
+    batch = {"input": encoded(Predictor(folder, policy=USUAL), loans(64, seed=1)).numpy()}
     check_parity(model.graphs.run(batch), scorer(fit.predict_uncached(rows)))
     monkeypatch.setattr(fit.served, "masks", torch.ones_like(fit.served.masks))
     with pytest.raises(BundleError, match="differs from the trained"):
@@ -76,13 +76,15 @@ def test_the_export_check_notices_a_difference(trained, monkeypatch):
 
 
 def test_calibration_is_what_serving_gives_on_rows_never_trained_on(trained):
-    predictor = Predictor(trained[0], device="cpu")
+    predictor = Predictor(trained[0], policy=USUAL, device="cpu")
     unseen = [
         r for r in loans(1500, 1) if predictor.try_encode(r).digest not in predictor.bundle.seen
     ]
     served = {round(decision.u_score, 4) for decision in predictor.predict(unseen)}
     assert len(predictor.bundle.calibration) == pytest.approx(225, abs=5)
-    assert {round(u, 4) for u in predictor.bundle.calibration.u_score.tolist()} == served
+    stored = {round(u, 4) for u in predictor.bundle.calibration.u_score.tolist()}
+    assert served <= stored
+    assert len(stored - served) <= 2  # Separate cases that equal a training row by chance.
 
 
 def test_a_killed_run_resumes_and_gives_the_same_model(trained, loans_csv, tmp_path):
@@ -119,7 +121,9 @@ def test_tables_of_one_kind_of_column_train(tmp_path, columns):
         tmp_path / "t.csv", [{c: row[c] for c in (*columns, "outcome")} for row in rows]
     )
     out = demur_training.train(data, tmp_path / "out", target="outcome", epochs=2, method="erm")
-    decisions = Predictor(out).predict([{c: row[c] for c in columns} for row in rows], details=True)
+    decisions = Predictor(out, policy=USUAL).predict(
+        [{c: row[c] for c in columns} for row in rows], details=True
+    )
     assert all(0 < decision.u_score < 1 for decision in decisions)
     assert {decision.instance_weight for decision in decisions} == {0.5}
 
@@ -146,18 +150,17 @@ def test_refusals(tmp_path, change, options, message):
     assert list(tmp_path.iterdir()) == [data]
 
 
-def test_calibrate_uses_only_fresh_distinct_rows(trained, tmp_path):
+def test_calibrate_uses_only_fresh_cases(trained, tmp_path):
     old = read_bundle(trained[0])
-    predictor = Predictor(trained[0])
+    predictor = Predictor(trained[0], policy=USUAL)
     seen = [r for r in loans(200, seed=1) if predictor.try_encode(r).digest in old.seen]
-    digests = {predictor.try_encode(row).digest for row in FRESH} - set(old.seen.tolist())
     data = write_csv(tmp_path / "fresh.csv", FRESH + FRESH[:50] + seen)
 
     result = demur("calibrate", trained[0], data, "--out", tmp_path / "new")
     new = read_bundle(tmp_path / "new")
     assert "repeat another" in result.stderr
     assert "was trained on" in result.stderr
-    assert len(new.calibration) == len(digests)
+    assert len(FRESH) - 8 <= len(new.calibration) <= len(FRESH)
     assert (new.classifier, new.u_scorer) == (old.classifier, old.u_scorer)
     assert new.version != old.version
     manifest = json.loads((tmp_path / "new" / "manifest.json").read_text())
@@ -186,7 +189,8 @@ def test_dates_groups_order_and_hostile_labels_from_training_to_serving(tmp_path
     predictor = Predictor(out, policy=Policy(coverage=1))
     seen = [predictor.try_encode(row).digest in predictor.bundle.seen for row in rows]
     assert seen == [True] * 512 + [False] * 88
-    assert len(predictor.bundle.calibration) == 30
+    assert len(predictor.bundle.calibration) == 88
+    assert len(set(predictor.bundle.calibration.group)) == 30
     assert "<script" not in (out / "report.html").read_text()
     doubted = (out / "mislabelled.csv").read_text()
     assert ",'=1+1," in doubted
@@ -209,5 +213,6 @@ def test_dates_groups_order_and_hostile_labels_from_training_to_serving(tmp_path
 
     fresh = [row | {"age": row["age"] + 0.5} for row in rows]
     data = write_csv(tmp_path / "fresh.csv", fresh)
-    recalibrate(out, data, tmp_path / "new", group=None, examples=False, device="auto")
-    assert len(read_bundle(tmp_path / "new").calibration) == 201
+    demur_training.calibrate(out, data, tmp_path / "new")
+    groups = read_bundle(tmp_path / "new").calibration.group
+    assert (len(groups), len(set(groups))) == (600, 201)

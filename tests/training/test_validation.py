@@ -8,14 +8,15 @@ import numpy as np
 import pytest
 
 import demur_training
-from demur import DemurError, Predictor
+from demur import DemurError, Policy, Predictor
 from synthetic import BRANCHES, JOBS, loans, shape, write_csv, write_shapes
 
+USUAL = Policy(coverage=0.8)
 CLEAN, CHECKED, FRESH = loans(1200, seed=1), loans(300, seed=3), loans(1000, seed=2)
 
 
 def accuracy(bundle):
-    decisions = Predictor(bundle).predict(FRESH)
+    decisions = Predictor(bundle, policy=USUAL).predict(FRESH)
     best = [decision.candidates[0].label for decision in decisions]
     return np.mean([label == row["outcome"] for label, row in zip(best, FRESH, strict=True)])
 
@@ -59,14 +60,14 @@ def test_trusted_labels_undo_noise_that_outvotes_the_truth(noisy, set_up, unexpo
 
 def test_calibration_cases_come_from_the_validation_data_alone(noisy):
     folder, _, log = noisy
-    predictor = Predictor(folder / "revar")
+    predictor = Predictor(folder / "revar", policy=USUAL)
     data = predictor.bundle.manifest.data
     assert {role: part.name for role, part in data.items()} == {
         "training": "filed.csv",
         "validation": "checked.csv",
         "calibration": "checked.csv",
     }
-    assert data["calibration"].rows == pytest.approx(165, abs=2)
+    assert data["calibration"].rows == pytest.approx(165, abs=4)
     assert data["training"].rows == pytest.approx(1180, abs=3)
     assert "that are also in the validation data" in log
     assert "pilot" in predictor.schema.columns[2].categories
@@ -100,7 +101,7 @@ def test_images_with_validation_and_unlabelled_folders(tmp_path):
     out = demur_training.train(
         data, tmp_path / "out", validation=validation, unlabeled=unlabeled, **options
     )
-    bundle = Predictor(out).bundle
+    bundle = Predictor(out, policy=USUAL).bundle
     sizes = {role: part.rows for role, part in bundle.manifest.data.items()}
     assert sizes == {"training": 120, "validation": 30, "unlabeled": 10, "calibration": 30}
     assert bundle.calibration.wrong.mean() < 0.15

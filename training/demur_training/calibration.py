@@ -1,93 +1,181 @@
 """Score a new bundle's calibration cases, or replace an old one's without retraining."""
 
 import logging
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
+from scipy.stats import ks_2samp
 
-from demur.base.arrays import Indices
-from demur.base.errors import DataError
-from demur.bundle import Bundle, check_destination, write_bundle
-from demur.data.checks.repeats import find_clusters
+from demur.base.arrays import Flags, Indices
+from demur.base.errors import DataError, listing
+from demur.bundle import Bundle, check_destination, read_bundle, write_bundle
+from demur.bundle.format import Quantised
+from demur.bundle.seen import find_seen
+from demur.contract.policy import Policy
+from demur.data import SourceLike, as_source
+from demur.data.checks.groups import find_clusters, grouped
+from demur.data.checks.repeats import find_copies
+from demur.data.encoding import encode_dataset
 from demur.data.scoring import ScoredData, score_labelled
+from demur.inputs import columns_of
 from demur.runtime.devices import DeviceName
 from demur.runtime.model import MAX_BATCH_SIZE, Model
 from demur.runtime.predictor import Predictor
-from demur.selection.scores import Scores
-from demur_training.data.examples import Examples, summarise
+from demur.selection.scores import Outcomes, Scores
+from demur_training.data.examples import summarise
+from demur_training.data.options import Options, as_path
 from demur_training.data.preparation import Prepared
+from demur_training.data.splits import check_enough
 from demur_training.report import render_report
 
 logger = logging.getLogger(__name__)
 
-SCORES_ALONE = "a model that sends only its scores"  # What the manifest says was wrapped.
-
 _MIN_CASES = 20
+_MANY_UNFAMILIAR = 0.15  # The default policy refers a fifth of all inputs.
 
 
-def score_examples(model: Model, examples: Examples, rows: Indices) -> ScoredData:
-    """Scores come from the exported graphs, through the serving code."""
-    batches = np.split(rows, range(MAX_BATCH_SIZE, len(rows), MAX_BATCH_SIZE))
-    scores = Scores.join([model.score(examples.encoded(batch)) for batch in batches])
-    outcomes = scores.labelled(examples.labels[rows])
-    return ScoredData(examples.dataset, examples.rows[rows], outcomes, examples.digests[rows])
-
-
-def calibrate(
-    graphs: tuple[bytes, bytes],
-    model: Model,
+def calibrated_bundle(
     data: Prepared,
     settings: Mapping[str, str],
+    classifier: bytes,
+    u_scorer: bytes,
+    quantised: bytes | None = None,
     *,
     examples: bool,
 ) -> tuple[Bundle, Callable[[Bundle], str]]:
     """Score the calibration cases. Return the new bundle, and the function that renders its report.
 
-    `model` runs the `graphs`. With `examples`, the report shows some of the user's data.
+    With `examples`, the report shows some of the user's data.
     """
-    roles = data.roles
-    scored = score_examples(model, data.examples, roles.split.calibration)
-    scored = replace(scored, dataset=data.calibration_source)
-    seen = np.unique(data.examples.digests[np.concatenate([roles.pool, roles.unlabeled])])
-    bundle = Bundle(data.manifest(**settings), *graphs, scored.outcomes, seen)
-    return bundle, partial(render_report, scored=scored, examples=examples)
+    every, roles = data.examples, data.roles
+    rows = roles.split.calibration
+
+    def score(graph: bytes) -> Outcomes:
+        model = Model(graph, u_scorer, every.schema, device="cpu")  # The code that serves.
+        batches = np.split(rows, range(MAX_BATCH_SIZE, len(rows), MAX_BATCH_SIZE))
+        scores = Scores.join([model.score(list(every.encoded(batch))) for batch in batches])
+        return scores.labelled(every.labels[rows], _related(every.clusters[rows]))
+
+    seen = np.sort(every.digests[np.concatenate([roles.pool, roles.unlabeled])])
+    bundle = Bundle(data.manifest(**settings), classifier, u_scorer, score(classifier), seen)
+    if quantised:
+        bundle = replace(bundle, quantised=Quantised(quantised, score(quantised)))
+    outcomes = _on_cpu(bundle).calibration
+    _explain_unfamiliar(data, outcomes.unfamiliar)
+    scored = ScoredData(data.calibration_source, every.rows[rows], outcomes, every.digests[rows])
+    return bundle, lambda stored: render_report(_on_cpu(stored), scored, examples=examples)
 
 
-def recalibrate(
-    source: Path, data: Path, out: Path, *, group: str | None, examples: bool, device: DeviceName
-) -> None:
-    """Write a copy of the bundle `source` whose calibration cases come from `data`."""
-    check_destination(out)
-    predictor = Predictor(source, device=device)
-    bundle = predictor.bundle
-    trained_with = bundle.manifest.settings.get("group")
-    scored = score_labelled(predictor, data, group or (str(trained_with) if trained_with else None))
+def _on_cpu(bundle: Bundle) -> Bundle:
+    return replace(bundle, **vars(bundle.quantised)) if bundle.quantised else bundle
 
-    # A bound holds only for independent cases that the model never saw.
-    rows_are_cases = bundle.manifest.settings.get("wrapped") == SCORES_ALONE
-    dataset = replace(scored.dataset, rows_are_cases=rows_are_cases)
-    clusters = find_clusters(dataset, scored.rows, scored.digests)
-    shuffled = np.random.default_rng(0).permutation(len(clusters))
-    distinct = shuffled[np.unique(clusters[shuffled], return_index=True)[1]]
-    fresh = np.sort(distinct[~np.isin(scored.digests[distinct], bundle.seen)])
-    repeats, seen = len(scored.rows) - len(distinct), len(distinct) - len(fresh)
-    if repeats:
-        cause = " or share its group" if scored.dataset.group else ""
-        logger.warning("Left out %d inputs that repeat another%s", repeats, cause)
-    if seen:
-        logger.warning("Left out %d inputs that the model was trained on", seen)
-    if len(fresh) < _MIN_CASES:
-        raise DataError(f"{data} has {len(fresh)} fresh inputs; at least {_MIN_CASES} are needed")
-    scored = scored.select(fresh)
 
-    summary = summarise(scored.dataset, scored.digests, scored.outcomes.label)
-    sources = bundle.manifest.data | {"calibration": summary}
-    manifest = bundle.manifest.model_copy(update={"data": sources})
-    write_bundle(
-        replace(bundle, manifest=manifest, calibration=scored.outcomes),
-        out,
-        lambda stored: render_report(stored, scored, examples=examples),
+def _related(clusters: Indices) -> Indices | None:
+    distinct, numbers = np.unique(clusters, return_inverse=True)
+    return numbers if len(distinct) < len(clusters) else None
+
+
+def _explain_unfamiliar(data: Prepared, unfamiliar: Flags) -> None:
+    """Name the columns in which the unfamiliar cases differ most from the training data."""
+    if unfamiliar.mean() < _MANY_UNFAMILIAR:
+        return
+    examples, roles = data.examples, data.roles
+    names, cause = [column.name for column in columns_of(examples.schema)], ""
+    if names:
+        sides = roles.split.calibration[unfamiliar], roles.pool
+        entries = (np.nan_to_num(examples.entries(rows), nan=-np.inf) for rows in sides)
+        gaps = ks_2samp(*entries, method="asymp").statistic
+        worst = [names[at] for at in np.argsort(-gaps)[:3] if gaps[at] >= 0.8 * gaps.max()]
+        cause = (
+            f" They differ most in {listing(worst)}. Leave out, with --drop, a column that only "
+            "tells the time or the source."
+        )
+    logger.warning(
+        "Under this split, %.0f%% of the calibration cases are unfamiliar. They are never "
+        "answered, and so use up the abstentions that doubtful cases need.%s",
+        100 * unfamiliar.mean(),
+        cause,
     )
+
+
+def calibrate(
+    bundle: str | os.PathLike[str],
+    data: SourceLike,
+    out: str | os.PathLike[str],
+    *,
+    group: str | None = None,
+    examples: bool = False,
+    device: DeviceName = "auto",
+) -> Path:
+    """Write a copy of `bundle` whose thresholds and bounds come from `data`, and return its path.
+
+    `data` is labelled, and may be a DataFrame. The rest is as for `demur calibrate`.
+    """
+    source, folder = as_path("bundle", bundle), as_path("out", out)
+    calibrate_anew(source, data, folder, group=group, examples=examples, device=device)
+    return folder
+
+
+def calibrate_anew(
+    source: Path,
+    data: SourceLike,
+    out: Path,
+    *,
+    group: str | None,
+    examples: bool,
+    device: DeviceName,
+    **settings: str,
+) -> None:
+    """`settings` join those of the manifest."""
+    check_destination(out)
+    old = read_bundle(source)
+    options = Options.checked(group=group) if group else Options.checked(**old.manifest.settings)
+    predictor = Predictor(
+        source, policy=Policy(coverage=1), device="cpu" if old.quantised else device
+    )
+    scored = _fresh(score_labelled(predictor, as_source(data), options.group), old, options)
+
+    new = replace(old, calibration=scored.outcomes)
+    if old.quantised:
+        unrounded = Model(old.classifier, old.u_scorer, predictor.schema, device)
+        quantised = Quantised(old.quantised.classifier, scored.outcomes)
+        new = replace(old, calibration=_score_again(unrounded, scored), quantised=quantised)
+    summary = summarise(scored.dataset, scored.digests, scored.outcomes.label)
+    changes = {
+        "data": old.manifest.data | {"calibration": summary},
+        "settings": old.manifest.settings | settings,
+    }
+    new = replace(new, manifest=old.manifest.model_copy(update=changes))
+    write_bundle(new, out, lambda stored: render_report(_on_cpu(stored), scored, examples=examples))
+
+
+def _fresh(scored: ScoredData, bundle: Bundle, options: Options) -> ScoredData:
+    """Keep each case once, unless the model learned from it, and mark those that are related."""
+    schema, rows, digests = bundle.manifest.input, scored.rows, scored.digests
+    dataset = grouped(scored.dataset, schema, ungrouped=options.ungrouped)
+    is_copy = find_copies(dataset, schema, rows, digests) != np.arange(len(rows))
+    is_seen = find_seen(bundle, digests) & ~is_copy
+    if is_copy.any():
+        logger.warning("Left out %d inputs that repeat another as copies do", is_copy.sum())
+    if is_seen.any():
+        logger.warning("Left out %d inputs that the model was trained on", is_seen.sum())
+    fresh = np.flatnonzero(~is_copy & ~is_seen)
+    if len(fresh) < _MIN_CASES:
+        raise DataError(
+            f"{dataset.path} has {len(fresh)} fresh inputs; at least {_MIN_CASES} are needed"
+        )
+    clusters = find_clusters(dataset, rows, digests)[fresh]
+    check_enough(clusters)
+    scored = scored.select(fresh)
+    outcomes = replace(scored.outcomes, group=_related(clusters))
+    return replace(scored, dataset=dataset, outcomes=outcomes)
+
+
+def _score_again(model: Model, scored: ScoredData) -> Outcomes:
+    rows = scored.rows.tolist()
+    chunks = encode_dataset(scored.dataset, model.schema, rows, "Scoring", digests=False)
+    scores = Scores.join([model.score(list(chunk.batch)) for chunk in chunks])
+    return scores.labelled(scored.outcomes.label, scored.outcomes.group)

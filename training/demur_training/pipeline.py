@@ -5,32 +5,33 @@ The two differ only in the learner that they hand to `build_bundle`.
 
 import logging
 import os
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Literal
 
-import pandas as pd
 import torch
 from torch import nn
 
-from demur.base.errors import BundleError, SettingsError
+from demur.base.errors import BundleError
 from demur.bundle import check_destination, write_bundle
+from demur.data import SourceLike
+from demur.inputs import columns_of
 from demur.runtime.devices import DeviceName
-from demur_training.calibration import calibrate
-from demur_training.data.options import Options, TrainingOptions
-from demur_training.data.preparation import Paths, Prepared, prepare
+from demur_training.calibration import calibrated_bundle
+from demur_training.data.options import Options, TrainingOptions, as_path
+from demur_training.data.preparation import Paths, Prepared, divide, prepare, table_schema
 from demur_training.learners.ensemble import Ensemble
-from demur_training.learners.imported.class_names import read_classes
 from demur_training.learners.imported.converted import WrapArguments
 from demur_training.learners.imported.learner import ImportedLearner
-from demur_training.learners.imported.model import first_look, import_model
-from demur_training.learners.imported.preprocessing import Document
+from demur_training.learners.imported.model import import_model, read_arguments
 from demur_training.learners.learner import Learner
-from demur_training.learners.neural.learner import ARCHITECTURES, NeuralLearner, training_device
+from demur_training.learners.neural.image import image_architecture
+from demur_training.learners.neural.learner import NeuralLearner, training_device
 from demur_training.learners.neural.methods import check_method
+from demur_training.learners.neural.table import table_architecture
+from demur_training.learners.neural.table.text_trial import without_useless_text
 from demur_training.learners.suspects import SUSPECTS, log_suspects, rank_suspects, suspects_as_csv
 from demur_training.learners.text.ngrams import NgramLearner
 from demur_training.learners.trees.learner import tree_learners
@@ -40,12 +41,12 @@ logger = logging.getLogger(__name__)
 
 
 def train(
-    data: str | os.PathLike[str],
+    data: SourceLike,
     out: str | os.PathLike[str],
     *,
-    validation: str | os.PathLike[str] | None = None,
-    unlabeled: str | os.PathLike[str] | None = None,
-    add: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
+    validation: SourceLike | None = None,
+    unlabeled: SourceLike | None = None,
+    add: SourceLike | Sequence[SourceLike] = (),
     target: str | None = None,
     drop: Sequence[str] = (),
     keep: Sequence[str] = (),
@@ -59,7 +60,7 @@ def train(
     backbone: str | None = None,
     image_size: int | None = None,
     fine_tune: bool = False,
-    int8: bool = False,
+    int8: bool | None = None,
     trees: bool = True,
     method: str = "revar",
     epochs: int | None = None,
@@ -69,47 +70,36 @@ def train(
 ) -> Path:
     """Train on `data`, write a bundle to `out` and return its path.
 
-    The arguments are those of `demur train`. Repeating an interrupted call resumes it.
+    The arguments are those of `demur train`, and a table may be a DataFrame. Repeating an
+    interrupted call resumes it.
     """
-    check_method(method, has_unlabeled=unlabeled is not None)
-    options = TrainingOptions.checked(
-        target=target,
-        drop=drop,
-        keep=keep,
-        category=category,
-        number=number,
-        text=text,
-        text_model=text_model,
-        group=group,
-        split=split,
-        has_header=has_header,
-        backbone=backbone,
-        image_size=image_size,
-        fine_tune=fine_tune,
-        int8=int8,
-        trees=trees,
-        method=method,
-        epochs=epochs,
-        seed=seed,
-    )
-    paths, folder = Paths.given(data, validation, unlabeled, add), Path(out)
-    check_destination(folder)
-    with training_device(device) as where, _disk_errors(folder):
-        network, prepared = set_up_training(paths, options, folder, where)
-        learner = with_companions(network, prepared, trees=trees)
-        build_bundle(learner, prepared, folder, show_examples=examples)
+    options = TrainingOptions.checked(**locals())
+    paths = Paths.given(data, validation, unlabeled, add)
+    return train_on(paths, options, as_path("out", out), examples=examples, device=device)
+
+
+def train_on(
+    paths: Paths, options: TrainingOptions, out: Path, *, examples: bool, device: DeviceName
+) -> Path:
+    check_method(options.method, has_unlabeled=paths.unlabeled is not None)
+    check_destination(out)
+    with training_device(device) as where, _disk_errors(out):
+        network, prepared = set_up_training(paths, options, out, where)
+        learner = with_companions(network, prepared, trees=options.trees)
+        build_bundle(learner, prepared, out, show_examples=examples)
         network.job.checkpoints.remove()
-    return folder
+    return out
 
 
 def wrap(
     model: object,
-    data: str | os.PathLike[str] | pd.DataFrame,
+    data: SourceLike,
     out: str | os.PathLike[str] | None = None,
     *,
     target: str | None = None,
     preprocess: str | os.PathLike[str] | Mapping[str, object] | nn.Module | None = None,
     classes: str | os.PathLike[str] | Sequence[object] | None = None,
+    missing: float | None = None,
     drop: Sequence[str] = (),
     group: str | None = None,
     split: Literal["random", "ordered"] = "random",
@@ -124,17 +114,12 @@ def wrap(
     `data` is labelled, and the model was not trained on it. `out` is by default a new folder in
     the current one: `wrapped`, or `wrapped-2` and so on. The rest is as for `demur wrap`.
     """
-    options = Options.checked(
-        target=target, drop=drop, group=group, split=split, has_header=has_header, seed=seed
-    )
-    folder = _new_folder() if out is None else Path(out)
+    options = Options.checked(**locals())
+    folder = _new_folder() if out is None else as_path("out", out)
     check_destination(folder)
-    config = None if preprocess is None else Document.given(preprocess)
-    names = None if classes is None else read_classes(classes)
-    with _as_file(data) as path:
-        given = WrapArguments(first_look(path, options), options, config, names)
-        learner, prepared = set_up_wrapping(model, given, folder)
-        build_bundle(learner, prepared, folder, show_examples=examples)
+    given = read_arguments(data, options, preprocess=preprocess, classes=classes, missing=missing)
+    learner, prepared = set_up_wrapping(model, given, folder)
+    build_bundle(learner, prepared, folder, show_examples=examples)
     return folder
 
 
@@ -143,8 +128,15 @@ def set_up_training(
 ) -> tuple[NeuralLearner, Prepared]:
     """Choose a network, and prepare the data for it."""
     dataset = paths.read_training(options)
-    architecture = ARCHITECTURES[dataset.kind](dataset, options, paths.validation is not None)
-    data = prepare(paths, dataset, architecture.schema, options, out, keep=options.keep)
+    if dataset.columns:
+        schema = table_schema(dataset, options)
+        divided = divide(paths, dataset, schema, options, out, keep=options.keep)
+        schema = without_useless_text(schema, divided.data, divided.roles.pool, options.text)
+        architecture = table_architecture(schema, dataset, options)
+    else:  # The network decides how images are read.
+        architecture = image_architecture(dataset, options, paths.validation is not None)
+        divided = divide(paths, dataset, architecture.schema, options, out)
+    data = divided.encode(architecture.schema)
     logger.info(
         "%d classes; %d examples to learn from, and %d set aside for calibration",
         len(data.examples.classes),
@@ -157,7 +149,7 @@ def set_up_training(
 def with_companions(network: Learner, data: Prepared, *, trees: bool) -> Learner:
     """Join the network to the other learners that its columns call for."""
     examples, members = data.examples, {"network": network}
-    types = {column.type for column in examples.schema.columns}
+    types = {column.type for column in columns_of(examples.schema)}
     if "text" in types:
         members["n-grams"] = NgramLearner(examples, data.roles.pool, data.options.seed)
     if trees and types - {"text"}:
@@ -172,7 +164,7 @@ def set_up_wrapping(
     imported = import_model(model, given)
     dataset, schema = imported.dataset, imported.converted.schema
     keep = list(dataset.columns)  # What the model reads is not ours to question.
-    paths, options = Paths(dataset.path), given.options
+    paths, options = Paths(dataset.source), given.options
     data = prepare(paths, dataset, schema, options, out, keep=keep, existing=imported.existing)
     return ImportedLearner(imported, data), data
 
@@ -185,8 +177,8 @@ def build_bundle(
     learned = learn(learner, examples, roles, data.options.seed)
 
     logger.info("Exporting to ONNX, checking and calibrating")
-    graphs, model = export(learned, examples)
-    bundle, report = calibrate(graphs, model, data, learner.settings, examples=show_examples)
+    graphs, _ = export(learned, examples)
+    bundle, report = calibrated_bundle(data, learner.settings, *graphs, examples=show_examples)
     learner.check_served(roles.split.calibration, bundle.calibration.predicted)
     if learner.keeps_predictions:  # It learned nothing from these labels, so none can be mended.
         write_bundle(bundle, out, report)
@@ -211,16 +203,3 @@ def _disk_errors(out: Path) -> Iterator[None]:
 def _new_folder() -> Path:
     names = (Path("wrapped" if number == 1 else f"wrapped-{number}") for number in count(1))
     return next(name for name in names if not os.path.lexists(name))
-
-
-@contextmanager
-def _as_file(data: str | os.PathLike[str] | pd.DataFrame) -> Iterator[Path]:
-    if isinstance(data, str | os.PathLike):
-        yield Path(data)
-    elif isinstance(data, pd.DataFrame):
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "DataFrame.csv")
-            data.to_csv(path, index=False)
-            yield path
-    else:
-        raise SettingsError(f"data must be a path or a DataFrame, not a {type(data).__name__}")

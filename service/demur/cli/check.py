@@ -1,7 +1,5 @@
 """`demur check`."""
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -21,7 +19,8 @@ from demur.cli.options import (
 from demur.cli.terminal import printable
 from demur.data import held_out_parts, read_for_training
 from demur.data.checks import ColumnChoices, infer_schema, inspect
-from demur.inputs import ImageSchema, InputKind, InputSchema, TableSchema
+from demur.data.checks.groups import NO_GROUPS, grouped
+from demur.inputs import ImageSchema, InputSchema
 
 # Images are compared as a model sees them. This is the smallest default size for one.
 _IMAGE_SIZE = 112
@@ -49,21 +48,27 @@ def check(
         print(f"- {printable(finding)}", flush=True)
 
     drop, keep, has_header = drop or [], keep or [], not no_header
+    column = None if group == NO_GROUPS else group
     dataset = read_for_training(
-        data, target, has_header=has_header, drop=drop, group=group, needs_target=False
+        data,
+        target,
+        has_header=has_header,
+        drop=drop,
+        group=column,
+        needs_target=False,
+        category=category or (),
     )
     labelled = bool(dataset.target) or any(dataset.labels)
     print(printable(f"{dataset.path}: {len(dataset):,} {dataset.kind.plural}"))
     choices = ColumnChoices(drop, keep, category or (), number or (), text or ())
-    make_schema: dict[type[InputKind], Callable[[], InputSchema]] = {
-        ImageSchema: partial(ImageSchema, size=_IMAGE_SIZE),
-        TableSchema: partial(infer_schema, dataset, report, choices, has_header=has_header),
-    }
-    schema = make_schema[dataset.kind]()
-    for column in schema.columns:
-        reading = column.describe(dataset.columns[column.name])
-        missing = "; some missing" if column.has_missing else ""
-        print(printable(f"  {column.name} ({column.type}): {reading}{missing}"))
+    schema: InputSchema = ImageSchema(size=_IMAGE_SIZE)
+    if dataset.columns:
+        schema = infer_schema(dataset, report, choices, has_header=has_header)
+        for each in schema.columns:
+            reading = each.describe(dataset.columns[each.name])
+            missing = "; some missing" if each.has_missing else ""
+            print(printable(f"  {each.name} ({each.type}): {reading}{missing}"))
+    dataset = grouped(dataset, schema, ungrouped=group == NO_GROUPS)
     others = [against] if against else held_out_parts(data)
     inspect(dataset, schema, report, keep=keep, against=others, labelled=labelled)
     if not labelled:

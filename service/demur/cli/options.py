@@ -9,40 +9,41 @@ from demur.runtime.devices import DeviceName
 
 _TABLES = "Tables"
 
+
+def _column(help: str) -> object:
+    return Option(metavar="COL", help=help, rich_help_panel=_TABLES)
+
+
 BundleArgument = Annotated[Path, Argument(help="A folder that `demur train` or `wrap` wrote.")]
 DataArgument = Annotated[
     Path, Argument(help="A folder of class folders, a path,label list, an .npz or a table.")
 ]
 OutOption = Annotated[Path, Option(help="The new bundle's folder. Nothing is overwritten.")]
-TargetOption = Annotated[str | None, Option(help="The column to predict.", rich_help_panel=_TABLES)]
-DropOption = Annotated[
-    list[str] | None, Option(help="Leave this column out. Repeatable.", rich_help_panel=_TABLES)
-]
+TargetOption = Annotated[str | None, _column("The column to predict.")]
+DropOption = Annotated[list[str] | None, _column("Leave this column out. Repeatable.")]
 KeepOption = Annotated[
-    list[str] | None,
-    Option(help="Use this column though it looks like an id or a leak.", rich_help_panel=_TABLES),
+    list[str] | None, _column("Use this column though it looks like an id or a leak.")
 ]
 CategoryOption = Annotated[
-    list[str] | None,
-    Option(
-        help="Read this column as codes, exactly as written. Repeatable.", rich_help_panel=_TABLES
-    ),
+    list[str] | None, _column("Read this column as codes, exactly as written. Repeatable.")
 ]
 NumberOption = Annotated[
-    list[str] | None,
-    Option(
-        help="Read this column as numbers, though it looks like codes.", rich_help_panel=_TABLES
-    ),
+    list[str] | None, _column("Read this column as numbers, though it looks like codes.")
 ]
 TextOption = Annotated[
-    list[str] | None,
-    Option(help="Read this column as text, even if it seems no help.", rich_help_panel=_TABLES),
+    list[str] | None, _column("Read this column as text, even if it seems no help.")
 ]
 NoHeaderOption = Annotated[
-    bool, Option("--no-header", help="Name the columns c1, c2, ...", rich_help_panel=_TABLES)
+    bool,
+    Option("--no-header", metavar="", help="Name the columns c1, c2, ...", rich_help_panel=_TABLES),
 ]
 GroupOption = Annotated[
-    str | None, Option(help="A column, such as a patient's id, whose rows are not independent.")
+    str | None,
+    Option(
+        metavar="COL",
+        help="A column, such as a patient's id, whose rows are not independent; or `none`.",
+        show_default="an id that is left out and recurs, or a DICOM file's patient",
+    ),
 ]
 SplitOption = Annotated[
     Literal["random", "ordered"],
@@ -64,5 +65,7 @@ PolicyOption = Annotated[
 DeviceOption = Annotated[DeviceName, Option(help="`auto` takes a GPU if there is one.")]
 ExamplesOption = Annotated[
     bool,
-    Option("--examples", help="Copy the most and least certain inputs into the report."),
+    Option(
+        "--examples", metavar="", help="Copy the most and least certain inputs into the report."
+    ),
 ]

@@ -1,9 +1,9 @@
 """`demur train`, `wrap` and `calibrate`: the commands that make a bundle."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -85,18 +85,20 @@ def train(
         bool,
         Option(
             "--fine-tune",
+            metavar="",
             help="Train the image backbone or text encoder too.",
             rich_help_panel=_MODEL,
         ),
     ] = False,
     int8: Annotated[
-        bool,
+        bool | None,
         Option(
-            "--int8",
-            help="Quantise the backbone or encoder, to serve faster on a CPU.",
+            metavar="",
+            help="Also store the frozen backbone or text encoder in 8 bits, which a CPU then runs.",
+            show_default="on for transformers",
             rich_help_panel=_MODEL,
         ),
-    ] = False,
+    ] = None,
     text_model: Annotated[
         str | None,
         Option(
@@ -109,6 +111,7 @@ def train(
     trees: Annotated[
         bool,
         Option(
+            metavar="",
             help="For tables: add trees to the network. Without, a bundle is smaller and faster.",
             rich_help_panel=_MODEL,
         ),
@@ -116,8 +119,7 @@ def train(
     method: Annotated[
         str,
         Option(
-            help="revar, revar-pv, ibr, erm (equal weights), vr, mbr, mwn, l2r, fsr, selectivenet, "
-            "gamblers, sat, mmce, brier, flsd53 or adafocal.",
+            help="The loss. The default needs no change; the manual lists the paper's others.",
             rich_help_panel=_TRAINING,
         ),
     ] = "revar",
@@ -136,36 +138,11 @@ def train(
     device: DeviceOption = "auto",
 ) -> None:
     """Train a classifier and its U-Scorer. Repeat an interrupted command to resume it."""
+    arguments = _for_python(locals())
     with needs_train_extra("demur train"):
         from demur_training import pipeline
 
-    pipeline.train(
-        data,
-        out,
-        validation=validation,
-        unlabeled=unlabeled,
-        add=add or (),
-        target=target,
-        drop=drop or (),
-        keep=keep or (),
-        category=category or (),
-        number=number or (),
-        text=text or (),
-        text_model=text_model,
-        group=group,
-        split=split,
-        has_header=not no_header,
-        backbone=backbone,
-        image_size=image_size,
-        fine_tune=fine_tune,
-        int8=int8,
-        trees=trees,
-        method=method,
-        epochs=epochs,
-        seed=seed,
-        examples=examples,
-        device=device,
-    )
+    pipeline.train(**arguments)
     print_new_bundle(out)
 
 
@@ -195,30 +172,32 @@ def wrap(
         Path | None,
         Option(help="The labels in the order of the model's outputs: one to a line, or JSON."),
     ] = None,
+    missing: Annotated[
+        float | None,
+        Option(
+            metavar="VALUE",
+            help="What an XGBoost model took for missing: 0 if it was trained on a sparse matrix.",
+        ),
+    ] = None,
     drop: DropOption = None,
     no_header: NoHeaderOption = False,
     group: GroupOption = None,
     split: SplitOption = "random",
-    seed: int = 0,
+    seed: Annotated[int, Option(help="The same seed gives the same split.")] = 0,
     examples: ExamplesOption = False,
 ) -> None:
     """Give your own model a U-Scorer, from labelled data that it was not trained on."""
+    arguments = _for_python(locals())
     if scores:
-        if model or preprocess or classes:
-            raise SettingsError("--scores takes no MODEL, DATA, --preprocess or --classes")
+        if model or preprocess or classes or missing is not None:
+            raise SettingsError(
+                "--scores takes no MODEL, DATA, --preprocess, --classes or --missing"
+            )
         with needs_train_extra("demur wrap --scores", extra="scores"):
             from demur_training.data.options import Options
             from demur_training.scores import wrap_scores
 
-        options = Options.checked(
-            target=target,
-            drop=drop or (),
-            group=group,
-            split=split,
-            has_header=not no_header,
-            seed=seed,
-        )
-        wrap_scores(scores, out, options, keep=keep or (), examples=examples)
+        wrap_scores(scores, out, Options.checked(**arguments), keep=keep or (), examples=examples)
         print_new_bundle(out)
         return
     if model is None or data is None or keep:
@@ -226,20 +205,7 @@ def wrap(
     with needs_train_extra("demur wrap"):
         from demur_training import pipeline
 
-    pipeline.wrap(
-        model,
-        data,
-        out,
-        target=target,
-        preprocess=preprocess,
-        classes=classes,
-        drop=drop or (),
-        group=group,
-        split=split,
-        has_header=not no_header,
-        seed=seed,
-        examples=examples,
-    )
+    pipeline.wrap(**arguments)
     print_new_bundle(out)
 
 
@@ -253,10 +219,17 @@ def calibrate(
 ) -> None:
     """Make a new bundle whose thresholds and bounds come from fresh labelled data."""
     with needs_train_extra("demur calibrate"):
-        from demur_training.calibration import recalibrate
+        from demur_training import calibration
 
-    recalibrate(bundle, data, out, group=group, examples=examples, device=device)
+    calibration.calibrate(bundle, data, out, group=group, examples=examples, device=device)
     print_new_bundle(out, calibrated_from=bundle)
+
+
+def _for_python(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """A command's arguments, as the function of the same name takes them."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    given["has_header"] = not given.pop("no_header")
+    return given
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import pytest
 from demur import DataError
 from demur.data import Dataset
 from demur.data.checks import Inspected
-from demur.data.checks.repeats import find_clusters
+from demur.data.checks.groups import find_clusters
 from demur.inputs import ImageSchema, TableSchema
 from demur.inputs.table.columns import DateColumn
 from demur_training.data.splits import split_examples
@@ -31,14 +31,27 @@ def split(digests=DIGESTS, labels=LABELS, *, groups=None, ordered=False, seed=0,
 
 @pytest.mark.parametrize("ordered", [False, True])
 @pytest.mark.parametrize("by_group", [False, True])
-def test_a_cluster_stays_on_one_side_and_calibrates_once(ordered, by_group):
+def test_a_cluster_stays_on_one_side(ordered, by_group):
     keys = PATIENTS if by_group else DIGESTS
     parts = split(DISTINCT, groups=keys, ordered=ordered) if by_group else split(ordered=ordered)
-    assert len(set(keys[parts.calibration])) == len(parts.calibration) > 70
+    assert len(set(keys[parts.calibration])) > 70
     assert not set(keys[parts.calibration]) & set(keys[parts.pool])
     for fold in parts.folds(5):
         assert not set(keys[fold.train]) & set(keys[fold.validation])
         assert {*fold.train, *fold.validation} <= set(parts.pool)
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_those_who_come_often_have_their_share_of_the_calibration_cases(ordered):
+    shares = []
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        comes_often = random.random(2001) < 0.5
+        groups = np.where(comes_often, random.integers(40, size=2001), 40 + np.arange(2001))
+        parts = split(DISTINCT, groups=groups, ordered=ordered, seed=seed)
+        shares.append(comes_often[parts.calibration].mean())
+    assert np.mean(shares) == pytest.approx(0.5, abs=0.03)
+    assert np.std(shares) < 0.07
 
 
 def test_random_folds_validate_on_every_example_once():
@@ -51,7 +64,8 @@ def test_random_folds_validate_on_every_example_once():
 def test_classes_keep_their_shares_and_a_lone_example_is_trained_on(seed):
     parts = split(seed=seed)
     clusters = np.bincount(LABELS[np.unique(DIGESTS, return_index=True)[1]])
-    assert np.bincount(LABELS[parts.calibration]) == pytest.approx(0.15 * clusters[:2], abs=1.5)
+    held = parts.calibration[np.unique(DIGESTS[parts.calibration], return_index=True)[1]]
+    assert np.bincount(LABELS[held]) == pytest.approx(0.15 * clusters[:2], abs=1.5)
     assert len(LABELS) - 1 in parts.pool
 
 
@@ -59,7 +73,7 @@ def test_in_order_nothing_learns_from_its_future(caplog):
     parts = split(ordered=True)
     assert parts.pool.max() < parts.calibration.min()
     assert all(fold.train.max() < fold.validation.min() for fold in parts.folds(5))
-    assert "late inputs whose duplicates or groups came earlier" in caplog.text
+    assert "earlier inputs of the groups that calibrate" in caplog.text
     assert "too late in the file to be learned: 'c'" in caplog.text
 
 

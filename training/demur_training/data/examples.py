@@ -9,15 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.base.arrays import Digests, Indices
+from demur.base.errors import DataError
 from demur.bundle.format import DataSummary, sha256
 from demur.data import Dataset
 from demur.data.checks import Inspected
-from demur.data.checks.repeats import find_clusters
+from demur.data.checks.groups import link
+from demur.data.checks.repeats import pair_copies
 from demur.data.dataset import chained
 from demur.data.disk_array import DiskArray
-from demur.inputs import Encoded, InputSchema
-from demur.inputs.kind import InputWarning
-from demur.inputs.table.cells import Cell, name_key
+from demur.data.encoding import encode_dataset
+from demur.inputs import Batch, InputSchema, InputWarning, columns_of
+from demur.inputs.encoded import Text
+from demur.inputs.table.cells import Cell, name_key, pseudonym
 from demur.inputs.table.columns import Column
 
 
@@ -27,15 +30,16 @@ class Examples(Inspected):
 
     tensors: NDArray[Any] | DiskArray
     warnings: list[tuple[InputWarning, ...]]
+    texts: list[Text | None]
 
-    def encoded(self, rows: Indices) -> list[Encoded]:
+    def encoded(self, rows: Indices) -> Batch:
         """These examples as the serving code takes them."""
-        pairs = zip(self.tensors[rows], rows, strict=True)
-        return [Encoded(tensor, self.warnings[row]) for tensor, row in pairs]
+        warnings, texts = [self.warnings[row] for row in rows], [self.texts[row] for row in rows]
+        return Batch(self.tensors[rows], warnings, texts)
 
     def entries(self, rows: Indices) -> NDArray[Any]:
         """(n, columns): these rows of a table, without the tokens and letters of their text."""
-        return np.asarray(self.tensors)[rows, : len(self.schema.columns)]
+        return np.asarray(self.tensors)[rows, : len(columns_of(self.schema))]
 
     def locate(self, row: int) -> str:
         """Say where an example is in the user's data, for a message."""
@@ -44,15 +48,19 @@ class Examples(Inspected):
 
 def encode_examples(data: Inspected, schema: InputSchema) -> Examples:
     """Encode every input anew, in memory."""
-    like = schema.synthetic(np.random.default_rng(0)).tensor
-    tensors = np.empty((len(data), *like.shape), like.dtype)
-    digests, warnings = np.empty(len(data), np.uint64), []
-    for index, row in enumerate(data.rows.tolist()):
-        encoded = schema.encode(data.dataset.inputs[row])
-        tensors[index], digests[index] = encoded.tensor, encoded.digest
-        warnings.append(encoded.warnings)
-    data = replace(data, schema=schema, digests=digests)
-    return Examples(**vars(data), tensors=tensors, warnings=warnings)
+    chunks = list(
+        encode_dataset(data.dataset, schema, data.rows.tolist(), "Encoding", digests=True)
+    )
+    for chunk in chunks:
+        for row, error in chunk.errors.items():
+            raise DataError(f"cannot read {data.dataset.locate(row)}: {error}")
+    data = replace(data, schema=schema, digests=np.concatenate([each.digests for each in chunks]))
+    return Examples(
+        **vars(data),
+        tensors=np.concatenate([chunk.batch.tensor for chunk in chunks]),
+        warnings=[warnings for chunk in chunks for warnings in chunk.batch.warnings],
+        texts=[text for chunk in chunks for text in chunk.batch.texts],
+    )
 
 
 def summarise(dataset: Dataset, digests: Digests, labels: Indices) -> DataSummary:
@@ -69,22 +77,41 @@ def join(parts: Sequence[Inspected]) -> Inspected:
     datasets = [part.dataset for part in parts]
     cells = {
         column.name: [cell for each in datasets for cell in cells_of(each, column)]
-        for column in first.schema.columns
+        for column in columns_of(first.schema)
     }
     dataset = replace(
         first.dataset,
         ids=[name for each in datasets for name in each.ids],
         inputs=chained([each.inputs for each in datasets]),
         labels=[label for each in datasets for label in each.labels],
-        groups=[group for each in datasets for group in each.groups or [None] * len(each)],
+        # An export knows its groups by their pseudonyms alone.
+        groups=[
+            pseudonym(group) for each in datasets for group in each.groups or [None] * len(each)
+        ],
+        group=next((each.group for each in datasets if each.group), None),
         columns=cells,
     )
-    starts = accumulate(map(len, datasets), initial=0)
-    rows = np.concatenate([part.rows + start for part, start in zip(parts, starts, strict=False)])
+    placed = list(zip(parts, accumulate(map(len, datasets), initial=0), strict=False))
+    rows = np.concatenate([part.rows + start for part, start in placed])
+    copies = frozenset(row + start for part, start in placed for row in part.copies)
     digests = np.concatenate([part.digests for part in parts])
     labels = np.concatenate([part.labels for part in parts])
-    clusters = find_clusters(dataset, rows, digests)
-    return Inspected(dataset, first.schema, first.classes, rows, labels, digests, clusters)
+    clusters = link(dataset, rows, _case_numbers(parts, digests))
+    schema, classes = first.schema, first.classes
+    return Inspected(dataset, schema, classes, rows, labels, digests, clusters, copies=copies)
+
+
+def _case_numbers(parts: Sequence[Inspected], digests: Digests) -> Indices:
+    """Number the inputs of all the parts. One that an earlier part has gets the same number."""
+    if parts[0].schema.repeats_are_copies:
+        return np.unique(digests, return_inverse=True)[1]
+    numbers, known = np.arange(len(digests)), parts[0].cases
+    for part, start in zip(parts[1:], accumulate(map(len, parts)), strict=False):
+        own = start + part.cases
+        originals = pair_copies(part.schema, digests[known], digests[own])
+        numbers[own[originals >= 0]] = known[originals[originals >= 0]]
+        known = np.append(known, own[originals < 0])
+    return numbers
 
 
 def cells_of(dataset: Dataset, column: Column) -> list[Cell]:
@@ -94,5 +121,5 @@ def cells_of(dataset: Dataset, column: Column) -> list[Cell]:
     )
     if column.type != "category":
         return cells
-    codes = {cell: int(column.encode(cell)[0]) - 2 for cell in set(cells)}
-    return [column.categories[codes[cell]] if codes[cell] >= 0 else cell for cell in cells]
+    spellings = {cell: column.spelt(cell) for cell in set(cells)}
+    return [spellings[cell] for cell in cells]

@@ -1,7 +1,6 @@
 """From the user's paths to checked, encoded examples that each have a role."""
 
 import logging
-import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,58 +9,73 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from pydantic import JsonValue
 
 from demur.base.arrays import Floats, Indices
 from demur.base.errors import DataError, SettingsError, listing
 from demur.bundle import Manifest
-from demur.data import Dataset, class_indices, held_out_parts, read_for_model, read_for_training
-from demur.data.checks import Inspected, inspect, narrow_schema
+from demur.bundle.seen import SOURCE, checksum
+from demur.data import (
+    Dataset,
+    Source,
+    SourceLike,
+    as_source,
+    class_indices,
+    held_out_parts,
+    read_for_model,
+    read_for_training,
+)
+from demur.data.checks import ColumnChoices, Inspected, infer_schema, inspect, narrow_schema
+from demur.data.checks.groups import grouped, with_group
+from demur.data.checks.repeats import pair_copies
 from demur.data.disk_array import DiskArray
 from demur.data.labels import new_classes
 from demur.data.readers.paths import holds_images
 from demur.data.weights import is_export, read_weights, thin
-from demur.inputs import Encoded, InputSchema
+from demur.inputs import Batch, InputSchema, TableSchema, columns_of
+from demur.inputs.table.cells import name_key
 from demur.inputs.table.columns import NumberColumn
 from demur_training.data.examples import Examples, cells_of, encode_examples, join, summarise
-from demur_training.data.options import Options
-from demur_training.data.splits import Roles, Sources, assign_roles, calibration_size
+from demur_training.data.options import Options, TrainingOptions
+from demur_training.data.splits import Roles, Sources, assign_roles, calibration_size, no_rows
 
 logger = logging.getLogger(__name__)
 
 _MAX_CALIBRATION_CASES = 10_000
 
-PathLike = str | os.PathLike[str]
-
 
 @dataclass(frozen=True)
 class Paths:
-    """The user's data sets."""
+    """The user's data sets, as files or as DataFrames."""
 
-    training: Path
-    validation: Path | None = None
-    unlabeled: Path | None = None
-    added: tuple[Path, ...] = ()
+    training: Source
+    validation: Source | None = None
+    unlabeled: Source | None = None
+    added: tuple[Source, ...] = ()
+    calibration: Source | None = None  # In place of a part of the others.
 
     @classmethod
     def given(
         cls,
-        training: PathLike,
-        validation: PathLike | None,
-        unlabeled: PathLike | None,
-        added: PathLike | Sequence[PathLike],
+        training: SourceLike,
+        validation: SourceLike | None,
+        unlabeled: SourceLike | None,
+        added: SourceLike | Sequence[SourceLike] | None,
     ) -> Self:
         """From the arguments of `train`."""
-        several = [added] if isinstance(added, str | os.PathLike) else added
+        several = added if isinstance(added, list | tuple) else [added]
         return cls(
-            Path(training),
-            None if validation is None else Path(validation),
-            None if unlabeled is None else Path(unlabeled),
-            tuple(map(Path, several)),
+            as_source(training),
+            None if validation is None else as_source(validation),
+            None if unlabeled is None else as_source(unlabeled),
+            tuple(as_source(each) for each in several if each is not None),
         )
 
     def read_training(self, options: Options) -> Dataset:
         """Read the training data, whose schema is not yet known."""
-        if options.split == "ordered" and _is_folder_of_images(self.validation or self.training):
+        source = self.training if self.validation is None else self.validation
+        is_folder = isinstance(source, Path) and source.is_dir() and holds_images(source)
+        if options.split == "ordered" and is_folder:
             raise SettingsError(
                 "a folder has no order; for --split ordered, list the images in a CSV"
             )
@@ -71,7 +85,48 @@ class Paths:
             has_header=options.has_header,
             drop=options.drop,
             group=options.group,
+            category=options.category if isinstance(options, TrainingOptions) else (),
         )
+
+
+@dataclass(frozen=True)
+class Datasets:
+    """What `Paths` holds, once it is read."""
+
+    training: Dataset
+    validation: Dataset | None
+    unlabeled: Dataset | None
+    added: Sequence[Dataset]
+    calibration: Dataset | None
+
+    @classmethod
+    def read(cls, paths: Paths, training: Dataset, schema: InputSchema, options: Options) -> Self:
+        classes = sorted(set(filter(None, training.labels)))
+
+        def read(source: Source) -> Dataset:
+            data = read_for_model(
+                source, schema, labelled=True, group=options.group, classes=classes
+            )
+            return grouped(data, schema, ungrouped=options.ungrouped)
+
+        unlabeled = paths.unlabeled
+        datasets = cls(
+            training=training,
+            validation=None if paths.validation is None else read(paths.validation),
+            unlabeled=None
+            if unlabeled is None
+            else read_for_model(unlabeled, schema, labelled=False),
+            added=[read(source) for source in paths.added],
+            calibration=None if paths.calibration is None else read(paths.calibration),
+        )
+        for dataset in datasets.added:
+            if not any(dataset.labels):
+                raise DataError(f"--add: {dataset.path} has no labels")
+        return datasets
+
+    @property
+    def to_calibrate_on(self) -> Dataset:
+        return self.calibration or self.validation or self.training
 
 
 @dataclass(frozen=True)
@@ -86,43 +141,85 @@ class ExistingModel:
 class Prepared:
     """All the examples, where each came from, and what it is for."""
 
-    paths: Paths
+    datasets: Datasets
     options: Options
     examples: Examples
     sources: Sources
     roles: Roles
+    training_inputs: int  # The first so many examples are the training file's, copies included.
 
     @property
     def calibration_source(self) -> Dataset:
-        return self._named(self.paths.validation)
+        return replace(self.examples.dataset, path=self.datasets.to_calibrate_on.path)
 
-    def manifest(self, **settings: str) -> Manifest:
+    def manifest(self, **settings: JsonValue) -> Manifest:
         """Describe the data and the options, with any further `settings`."""
-        paths, roles, examples = self.paths, self.roles, self.examples
-        parts: dict[str, tuple[Path | None, Indices]] = {
-            "training": (None, roles.untrusted if paths.validation else roles.split.pool),
-            "validation": (paths.validation, roles.trusted),
-            "unlabeled": (paths.unlabeled, roles.unlabeled),
-            "added": (paths.added[-1] if paths.added else paths.validation, roles.added),
-            "calibration": (paths.validation, roles.split.calibration),
+        given, roles, examples = self.datasets, self.roles, self.examples
+        parts: dict[str, tuple[Dataset | None, Indices]] = {
+            "training": (given.training, roles.untrusted if given.validation else roles.split.pool),
+            "validation": (given.validation, roles.trusted),
+            "unlabeled": (given.unlabeled, roles.unlabeled),
+            "added": (given.added[-1] if given.added else given.to_calibrate_on, roles.added),
+            "calibration": (given.to_calibrate_on, roles.split.calibration),
         }
         return Manifest(
             classes=examples.classes,
             input=examples.schema,
             data={
-                role: summarise(self._named(path), examples.digests[rows], examples.labels[rows])
-                for role, (path, rows) in parts.items()
-                if len(rows)
+                role: summarise(dataset, examples.digests[rows], examples.labels[rows])
+                for role, (dataset, rows) in parts.items()
+                if dataset and len(rows)
             },
             settings={
                 **settings,
                 **self.options.model_dump(mode="json"),
+                SOURCE: [*checksum(examples.digests[: self.training_inputs])],
                 "demur": version("demur"),
             },
         )
 
-    def _named(self, path: Path | None) -> Dataset:
-        return replace(self.examples.dataset, path=path or self.paths.training)
+
+@dataclass(frozen=True)
+class Divided:
+    """Checked examples that have their roles, while the schema may still change."""
+
+    datasets: Datasets
+    options: Options
+    data: Inspected
+    sources: Sources
+    roles: Roles
+    training_inputs: int
+    on_disk: DiskArray | None  # The tensors, where they are slow to make.
+
+    def encode(self, schema: InputSchema, *, keeps_categories: bool = False) -> Prepared:
+        data = self.data
+        if self.on_disk is not None:
+            examples = Examples(
+                **vars(data),
+                tensors=self.on_disk,
+                warnings=[()] * len(data),
+                texts=[None] * len(data),
+            )
+        else:
+            # From the pool alone, so that calibration cases meet the schema as new inputs will.
+            narrowed = narrow_schema(schema, data.dataset, data.rows[self.roles.pool].tolist())
+            schema = _same_categories(narrowed, schema) if keeps_categories else narrowed
+            examples = encode_examples(data, with_group(schema, data.dataset))
+        return Prepared(
+            self.datasets, self.options, examples, self.sources, self.roles, self.training_inputs
+        )
+
+
+def table_schema(dataset: Dataset, options: TrainingOptions) -> TableSchema:
+    """Choose the columns and their types, without a look at the labels."""
+    if options.backbone or options.image_size:
+        raise SettingsError("--backbone and --image-size are for images")
+    drop, keep = options.drop, options.keep
+    if options.columns:
+        keep, wanted = options.columns, set(map(name_key, options.columns))
+        drop = tuple(name for name in dataset.columns if name_key(name) not in wanted)
+    choices = ColumnChoices(drop, keep, options.category, options.number, options.text)
+    return infer_schema(dataset, logger.warning, choices, has_header=options.has_header)
 
 
 def prepare(
@@ -135,52 +232,56 @@ def prepare(
     keep: Sequence[str] = (),
     existing: ExistingModel | None = None,
 ) -> Prepared:
-    """Check, split and encode the data. Tensors that are slow to make go on the disk of `out`.
+    """Divide and encode the data, for a schema that is settled."""
+    divided = divide(paths, training, schema, options, out, keep=keep, existing=existing)
+    return divided.encode(schema, keeps_categories=existing is not None)
+
+
+def divide(
+    paths: Paths,
+    training: Dataset,
+    schema: InputSchema,
+    options: Options,
+    out: Path,
+    *,
+    keep: Sequence[str] = (),
+    existing: ExistingModel | None = None,
+) -> Divided:
+    """Check and split the data. Tensors that are slow to make go on the disk of `out`.
 
     The columns in `keep` are not checked for leaks.
     """
-    # Opened first, so that a wrong path costs no time.
-    validation = unlabeled = None
-    if paths.validation:
-        validation = read_for_model(paths.validation, schema, labelled=True, group=options.group)
-    if paths.unlabeled:
-        unlabeled = read_for_model(paths.unlabeled, schema, labelled=False)
-    added = [_read_added(path, schema, options.group) for path in paths.added]
-    weights = read_weights(training if validation is None else validation)
-    scratch = next(parent for parent in out.resolve().parents if parent.exists())
-    on_disk = DiskArray(schema.synthetic(np.random.default_rng(0)).tensor, scratch)
+    training = grouped(training, schema, ungrouped=options.ungrouped)
+    schema = with_group(schema, training)
+    others = Datasets.read(paths, training, schema, options)  # First, so that a slip costs no time.
+    weights = read_weights(others.to_calibrate_on)
+    on_disk = None
+    if schema.is_large:
+        scratch = next(parent for parent in out.resolve().parents if parent.exists())
+        on_disk = DiskArray(schema.synthetic(np.random.default_rng(0)).tensor, scratch)
 
-    def collect(encoded: Encoded) -> None:
-        if schema.is_slow_to_encode:
-            on_disk.append(encoded.tensor)
+    def collect(batch: Batch) -> None:
+        if on_disk is not None:
+            for tensor in batch.tensor:
+                on_disk.append(tensor)
 
     # Of data that comes split, an existing model is given the test part itself.
-    test_parts = [] if existing else held_out_parts(paths.training)
-    data = inspect(training, schema, logger.warning, keep=keep, against=test_parts, collect=collect)
-    data, sources = _with_other_sources(data, validation, unlabeled, added, collect)
-    sources = _with_fair_sample(data, sources, weights, 0 if validation is None else len(training))
+    test_parts = [] if existing else held_out_parts(training.path)
+    first = inspect(
+        training, schema, logger.warning, keep=keep, against=test_parts, collect=collect
+    )
+    data, sources = _with_other_sources(first, others, weights, collect)
     size = _half if existing else calibration_size
     is_ordered = options.split == "ordered"
     roles = assign_roles(data, sources, ordered=is_ordered, seed=options.seed, size=size)
-    if paths.unlabeled and not len(roles.unlabeled):
-        raise DataError(f"--unlabeled: {paths.unlabeled} has no inputs besides calibration cases")
+    if others.unlabeled and not len(roles.unlabeled):
+        raise DataError(
+            f"--unlabeled: {others.unlabeled.path} has no inputs besides calibration cases"
+        )
     if existing:
         numbers = np.array([existing.class_of[name] for name in data.classes], np.int64)
         data = replace(data, classes=existing.classes, labels=numbers[data.labels])
-
-    if schema.is_slow_to_encode:
-        examples = Examples(**vars(data), tensors=on_disk, warnings=[()] * len(data))
-    else:
-        # From the pool alone, so that calibration cases meet the schema as new inputs will.
-        narrowed = narrow_schema(schema, data.dataset, data.rows[roles.pool].tolist())
-        examples = encode_examples(
-            data, _same_categories(narrowed, schema) if existing else narrowed
-        )
-    return Prepared(paths, options, examples, sources, roles)
-
-
-def _is_folder_of_images(path: Path) -> bool:
-    return path.is_dir() and holds_images(path)
+    return Divided(others, options, data, sources, roles, len(first), on_disk)
 
 
 def _half(clusters: int) -> int:
@@ -194,43 +295,51 @@ def _same_categories(narrowed: InputSchema, original: InputSchema) -> InputSchem
         own.model_copy(update={"has_missing": found.has_missing})
         if own.type == "category"
         else found
-        for own, found in zip(original.columns, narrowed.columns, strict=True)
+        for own, found in zip(columns_of(original), columns_of(narrowed), strict=True)
     )
     return original.model_validate(dict(original) | {"columns": columns})
 
 
-def _read_added(path: Path, schema: InputSchema, group: str | None) -> Dataset:
-    dataset = read_for_model(path, schema, labelled=True, group=group)
-    if not any(dataset.labels):
-        raise DataError(f"--add: {path} has no labels")
-    return dataset
-
-
 def _with_other_sources(
-    training: Inspected,
-    validation: Dataset | None,
-    unlabeled: Dataset | None,
-    added: Sequence[Dataset],
-    collect: Callable[[Encoded], None],
+    training: Inspected, others: Datasets, weights: Floats, collect: Callable[[Batch], None]
 ) -> tuple[Inspected, Sources]:
-    """Return all the examples as one data set. A label that is absent or no class is -1."""
-    training = replace(training, classes=_with_new_classes(training.classes, added))
-    parts, sources = [training], Sources(np.arange(len(training)))
-    if validation is not None:
-        part, labelled = _read_labelled(training, validation, collect)
-        sources = replace(sources, validation=len(training) + labelled)
+    """Return all the examples as one data set. A label that is absent or no class is -1.
+
+    `weights` are those of the data set that calibration draws on.
+    """
+    training = replace(training, classes=_with_new_classes(training.classes, others.added))
+    parts = [training]
+
+    def place(part: Inspected, which: Indices) -> Indices:
+        start = sum(map(len, parts))
         parts.append(part)
-    if unlabeled is not None:
-        part = _read_like(training, unlabeled, collect)
-        sources = replace(sources, unlabeled=sum(map(len, parts)) + np.arange(len(part)))
-        parts.append(part)
-    digests = np.empty(0, np.uint64)
-    for dataset in reversed(added):  # Exports may overlap, and the later has the corrected label.
+        return start + which
+
+    sources = Sources(training.cases)
+    if not others.validation and not others.calibration:
+        sample, rest = _fair_sample(training, training.cases, weights)
+        sources = Sources(sample, added=rest)
+    if others.validation:
+        part, sample = _read_labelled(training, others.validation, collect)
+        rest = no_rows()
+        if not others.calibration:
+            sample, rest = _fair_sample(part, sample, weights)
+        places = place(part, np.arange(len(part)))
+        sources = replace(sources, validation=places[sample], added=places[rest])
+    if others.unlabeled:
+        part = _read_like(training, others.unlabeled, collect)
+        sources = replace(sources, unlabeled=place(part, part.cases))
+    later, added = np.empty(0, np.uint64), [sources.added]
+    for dataset in reversed(others.added):  # Where exports overlap, the later label is corrected.
         part, labelled = _read_labelled(training, dataset, collect)
-        fresh = labelled[~np.isin(part.digests[labelled], digests)]
-        digests = np.concatenate([digests, part.digests[fresh]])
-        sources = replace(sources, added=np.append(sources.added, sum(map(len, parts)) + fresh))
-        parts.append(part)
+        fresh = labelled[pair_copies(part.schema, later, part.digests[labelled]) < 0]
+        later = np.append(later, part.digests[fresh])
+        added.insert(1, place(part, fresh))
+    sources = replace(sources, added=np.concatenate(added))
+    if others.calibration:
+        part, labelled = _read_labelled(training, others.calibration, collect)
+        sample, _ = _fair_sample(part, labelled, weights)
+        sources = replace(sources, calibration=place(part, sample))
     return join(parts), sources
 
 
@@ -248,46 +357,38 @@ def _with_new_classes(classes: tuple[str, ...], added: Sequence[Dataset]) -> tup
 
 
 def _read_labelled(
-    training: Inspected, dataset: Dataset, collect: Callable[[Encoded], None]
+    training: Inspected, dataset: Dataset, collect: Callable[[Batch], None]
 ) -> tuple[Inspected, Indices]:
-    """Return the readable inputs, and the places among them of those that have a label."""
+    """Return the readable inputs, and the places among them of the cases that have a label."""
     part = _read_like(training, dataset, collect)
     rows, names = dataset.labelled_rows()
     labels = np.full(len(dataset), -1)
     labels[rows] = class_indices(names, training.classes, may_be_new=is_export(dataset))
-    return replace(part, labels=labels[part.rows]), np.flatnonzero(np.isin(part.rows, rows))
+    return replace(part, labels=labels[part.rows]), part.cases[np.isin(part.rows[part.cases], rows)]
 
 
-def _with_fair_sample(data: Inspected, sources: Sources, weights: Floats, start: int) -> Sources:
-    """Where calibration draws on an export, leave it a sample of the traffic, and add the rest.
-
-    `weights` is for that data set's rows, which begin at `start` among those of `data`.
-    """
-    source = sources.training if sources.validation is None else sources.validation
-    by_label = np.argsort(data.labels[source], kind="stable")
-    sample = source[thin(weights[data.rows[source] - start], by_label)]
-    rest = np.setdiff1d(source, sample)
-    if len(rest):
+def _fair_sample(data: Inspected, cases: Indices, weights: Floats) -> tuple[Indices, Indices]:
+    """Of an export's cases, return a sample of the traffic, and the others that have a class."""
+    by_label = np.argsort(data.labels[cases], kind="stable")
+    sample = cases[thin(weights[data.rows[cases]], by_label)]
+    if len(sample) < len(cases):
         logger.info(
-            "By their weights, %d of the export's cases make a sample of the traffic. The other %d "
-            "are only learned from.",
+            "By their weights, these %d reviewed cases make a sample of the traffic with %d",
+            len(cases),
             len(sample),
-            len(rest),
         )
-    sources = replace(sources, added=np.append(sources.added, rest[data.labels[rest] >= 0]))
-    if sources.validation is None:
-        return replace(sources, training=sample)
-    return replace(sources, validation=sample)
+    rest = np.setdiff1d(cases, sample)
+    return sample, rest[data.labels[rest] >= 0]
 
 
 def _read_like(
-    training: Inspected, dataset: Dataset, collect: Callable[[Encoded], None]
+    training: Inspected, dataset: Dataset, collect: Callable[[Batch], None]
 ) -> Inspected:
     def report(finding: str) -> None:
         logger.warning("%s: %s", dataset.path, finding)
 
     part = inspect(dataset, training.schema, report, labelled=False, collect=collect)
-    for column in training.schema.columns:
+    for column in columns_of(training.schema):
         if column.type == "number" and _is_on_another_scale(column, part):
             report(
                 f"Most values of {column.name!r} lie outside the training data's range, "

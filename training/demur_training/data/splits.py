@@ -15,6 +15,7 @@ from demur.base.arrays import Flags, Indices
 from demur.base.errors import DataError, listing
 from demur.data.checks import Inspected
 from demur.data.checks.repeats import in_conflict
+from demur.inputs import columns_of
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ _FEWEST_OF_A_CLASS = 60
 _ENOUGH_OF_A_CLASS = 94
 _MOST_CALIBRATION_SHARE = 0.25
 _MOST_CALIBRATION_CASES = 100_000
+_MOST_GIVEN_UP = 1 / 3  # Of the training data, to keep it apart from calibration cases.
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Fold:
 class Split:
     """Calibration examples choose nothing. All learning and choosing happens within the pool."""
 
-    calibration: Indices  # One for each cluster, as the error bound needs.
+    calibration: Indices
     pool: Indices
     _rank: Indices  # For the pool: clusters numbered by class, and at random within a class.
     blocks: int = 10  # For a split in order: the pool is cut into so many.
@@ -57,12 +59,6 @@ class Split:
     def placed(self, places: Indices) -> Self:
         """The same split, of examples that stand at these places in a larger set."""
         return replace(self, calibration=places[self.calibration], pool=places[self.pool])
-
-    def learning_only(self, usable: Flags) -> Self:
-        """The same split, with only the usable examples left in the pool."""
-        kept = usable[self.pool]
-        rank = np.unique(self._rank[kept], return_inverse=True)[1]
-        return replace(self, pool=self.pool[kept], _rank=rank)
 
 
 class OrderedSplit(Split):
@@ -99,60 +95,62 @@ def _size_for_rare_classes(labels: Indices) -> int:
 
 
 def split_examples(
-    data: Inspected, *, ordered: bool, seed: int, size: Callable[[int], int] = calibration_size
+    data: Inspected,
+    *,
+    ordered: bool,
+    seed: int,
+    size: Callable[[int], int] | None = calibration_size,
 ) -> Split:
-    """`size` says how many of a number of clusters go to calibration."""
-    count = data.clusters.max() + 1
+    """`size` says how many of a number of clusters go to calibration, with all their cases."""
+    count = len(np.unique(data.clusters))
     if count < _MIN_CLUSTERS:
+        what = f"groups by {data.dataset.group!r}" if data.dataset.group else "inputs"
         raise DataError(
-            f"there are only {count} different {'groups' if data.dataset.group else 'inputs'}; "
-            f"training and calibration need at least {_MIN_CLUSTERS}, and hundreds to be of use"
+            f"there are only {count} different {what}; training and calibration need at least "
+            f"{_MIN_CLUSTERS}, and hundreds to be of use"
         )
     random = np.random.default_rng(seed)
     # A random member speaks for each cluster, since members may differ in their labels.
     shuffled = random.permutation(len(data))
     member = shuffled[np.unique(data.clusters[shuffled], return_index=True)[1]]
-    wanted = max(size(len(member)), _size_for_rare_classes(data.labels[member]))
-    split = _in_order(data, member, wanted) if ordered else _at_random(data, member, wanted, random)
-    cases = len(split.calibration)
-    if not cases:
-        raise DataError("no input is fit for calibration: they all have conflicting labels")
-    if cases < _FEW_CALIBRATION_CASES:
-        logger.warning(
-            "With only %d calibration cases, coverage may miss its target by %d points, and no "
-            "low error can be certified",
-            cases,
-            math.ceil(100 / math.sqrt(cases)),
-        )
-    return split
+    # Any even draw from this order has its share of each class, and of those who come often.
+    order = np.lexsort((random.random(count), np.bincount(data.clusters), data.labels[member]))
+
+    calibration, pool = no_rows(), np.arange(len(data))
+    if size:
+        wanted = max(size(count), _size_for_rare_classes(data.labels[member]))
+        held = _in_order(data, wanted) if ordered else _at_random(data, order, wanted, random)
+        calibration, pool = held
+    pool = pool[data.labels[pool] >= 0]
+    if ordered:
+        order = np.argsort(np.unique(data.clusters, return_index=True)[1])
+    rank = np.unique(np.argsort(order)[data.clusters[pool]], return_inverse=True)[1]
+    return (OrderedSplit if ordered else Split)(calibration, pool, rank)
 
 
-def _at_random(data: Inspected, member: Indices, wanted: int, random: np.random.Generator) -> Split:
+def _at_random(
+    data: Inspected, order: Indices, wanted: int, random: np.random.Generator
+) -> tuple[Indices, Indices]:
+    """Return the calibration cases and the pool."""
     labels, clusters = data.labels, data.clusters
-    order = np.lexsort((random.random(len(member)), labels[member]))
     step = len(order) / wanted
     held = np.zeros(len(order), np.bool_)
     held[order[np.arange(random.uniform(0, step), len(order), step).astype(int)]] = True
-    held &= ~_disputed(data)[member]
     for label in np.setdiff1d(labels, labels[~held[clusters]]):  # Every class must be learned.
         held[clusters[np.argmax(labels == label)]] = False
-
-    rank = np.zeros(len(order), np.int64)
-    rank[order[~held[order]]] = np.arange((~held).sum())
-    pool = np.flatnonzero(~held[clusters])
-    return Split(np.sort(member[held]), pool, rank[clusters[pool]])
+    return np.flatnonzero(held[clusters] & ~_disputed(data)), np.flatnonzero(~held[clusters])
 
 
-def _in_order(data: Inspected, member: Indices, wanted: int) -> Split:
-    first = np.unique(data.clusters, return_index=True)[1]
-    cut = np.sort(first)[-wanted]
-    pool, held = np.arange(cut), first >= cut
-    calibration = np.sort(member[held & ~_disputed(data)[member]])
+def _in_order(data: Inspected, wanted: int) -> tuple[Indices, Indices]:
+    """The newest cases all calibrate, so that those who come often are among them."""
+    last = len(data) - 1 - np.unique(data.clusters[::-1], return_index=True)[1]
+    cut = np.sort(last)[-wanted - 1] + 1
+    pool = np.flatnonzero(last[data.clusters] < cut)
+    calibration = cut + np.flatnonzero(~_disputed(data)[cut:])
     _check_is_in_time_order(data, pool, calibration)
-    unused = int(np.sum(~held[data.clusters[cut:]]))
-    if unused:
-        logger.warning("Not using %d late inputs whose duplicates or groups came earlier", unused)
-    return OrderedSplit(calibration, pool, first.argsort().argsort()[data.clusters[pool]])
+    if len(pool) < cut:
+        logger.warning("Not using %d earlier inputs of the groups that calibrate", cut - len(pool))
+    return calibration, pool
 
 
 def _disputed(data: Inspected) -> Flags:
@@ -171,7 +169,7 @@ def _check_is_in_time_order(data: Inspected, pool: Indices, calibration: Indices
     rows, columns = data.rows[:: len(data) // 1000 + 1].tolist(), data.dataset.columns
     dates = {
         column.name: [column.read(columns[column.name][row]) for row in rows]
-        for column in data.schema.columns
+        for column in columns_of(data.schema)
         if column.type == "date"
     }
     if dates and not any(map(_rises, dates.values())):
@@ -199,6 +197,7 @@ class Sources:
     validation: Indices | None = None
     unlabeled: Indices = field(default_factory=no_rows)
     added: Indices = field(default_factory=no_rows)  # Labelled, but no sample of the traffic.
+    calibration: Indices | None = None  # A sample of the traffic that is for nothing else.
 
 
 @dataclass(frozen=True)
@@ -231,9 +230,9 @@ class Roles:
         return Fold(np.concatenate([self.untrusted, train, added]), validation)
 
 
-def _unrelated(added: Indices, held_out: Indices, clusters: Indices) -> Indices:
-    """The added examples that neither repeat a held-out one nor share its group."""
-    return added[~np.isin(clusters[added], clusters[held_out])] if len(added) else added
+def _unrelated(rows: Indices, held_out: Indices, clusters: Indices) -> Indices:
+    """Those of the rows that neither copy a held-out one nor share its group."""
+    return rows[~np.isin(clusters[rows], clusters[held_out])] if len(rows) else rows
 
 
 def assign_roles(
@@ -244,31 +243,75 @@ def assign_roles(
     seed: int,
     size: Callable[[int], int] = calibration_size,
 ) -> Roles:
-    """Calibration cases come from the validation data, or else `size` of the training data."""
-    if sources.validation is None:
+    """Calibrate on the data for that, or else on validation data, or else on `size` of the rest."""
+    given = sources.calibration
+    if given is not None:
+        given = _affordable(data, given, np.append(sources.training, sources.added), seed)
+        sources = _apart_from_calibration(data, sources, given)
+    source, untrusted = sources.training, no_rows()
+    if sources.validation is not None:
+        source, size = sources.validation, _half_or_enough
+    try:
         split = split_examples(
-            part_of(data, sources.training), ordered=ordered, seed=seed, size=size
-        )
-        roles = Roles(split.placed(sources.training))
-    else:
-        part = part_of(data, sources.validation)
-        try:
-            split = split_examples(part, ordered=ordered, seed=seed, size=_half_or_enough)
-        except DataError as error:
-            raise DataError(f"--validation: {error}") from error
-        split = split.learning_only(part.labels >= 0).placed(sources.validation)
+            part_of(data, source), ordered=ordered, seed=seed, size=size if given is None else None
+        ).placed(source)
+    except DataError as error:
+        flag = "" if sources.validation is None else "--validation: "
+        raise DataError(f"{flag}{error}") from error
+    if given is not None:
+        split = replace(split, calibration=given)
+    if sources.validation is not None:
         split = replace(split, blocks=TRUSTED_FOLDS + 1)
-        roles = Roles(split, _apart_from_validation(data, sources.training, sources.validation))
+        untrusted = _apart_from_validation(data, sources.training, sources.validation)
+    check_enough(data.clusters[split.calibration])
+
     # Even without its label, a calibration case must not shape the model.
-    is_free = ~np.isin(data.digests[sources.unlabeled], data.digests[roles.split.calibration])
-    added = _unrelated(sources.added, roles.split.calibration, data.clusters)
+    is_free = ~np.isin(data.digests[sources.unlabeled], data.digests[split.calibration])
+    added = _unrelated(sources.added, split.calibration, data.clusters)
     if len(added) < len(sources.added):
         logger.warning(
             "Not adding %d inputs that repeat a calibration case%s",
             len(sources.added) - len(added),
             " or share its group" if data.dataset.group else "",
         )
-    return replace(roles, unlabeled=sources.unlabeled[is_free], added=added, clusters=data.clusters)
+    return Roles(split, untrusted, sources.unlabeled[is_free], added, data.clusters)
+
+
+def check_enough(clusters: Indices) -> None:
+    """Say so if calibration cases in these clusters are too few to rely on."""
+    if not len(clusters):
+        raise DataError("no input is fit for calibration: they all have conflicting labels")
+    sizes = np.unique(clusters, return_counts=True)[1]
+    worth = round(sizes.sum() ** 2 / np.square(sizes).sum())  # Kish's effective size.
+    if worth < _FEW_CALIBRATION_CASES:
+        logger.warning(
+            "With only %d calibration cases%s, coverage may miss its target by %d points, and no "
+            "low error can be certified",
+            len(clusters),
+            f", worth {worth} independent ones" if worth < len(clusters) else "",
+            math.ceil(100 / math.sqrt(worth)),
+        )
+
+
+def _affordable(data: Inspected, calibration: Indices, others: Indices, seed: int) -> Indices:
+    """Where the same groups keep coming, calibrate on a random part of them and learn the rest."""
+    lost = 1 - len(_unrelated(others, calibration, data.clusters)) / len(others)
+    draws = np.random.default_rng(seed).random(data.clusters.max() + 1)
+    return calibration[draws[data.clusters[calibration]] * lost <= _MOST_GIVEN_UP]
+
+
+def _apart_from_calibration(data: Inspected, sources: Sources, calibration: Indices) -> Sources:
+    """With nothing more to hold out, added cases are like any others."""
+    labelled = np.append(sources.training, sources.added)
+    training, validation = _unrelated(labelled, calibration, data.clusters), sources.validation
+    if len(training) < len(labelled):
+        logger.warning(
+            "Not training on %d inputs that copy a calibration case or share its group",
+            len(labelled) - len(training),
+        )
+    if validation is not None:
+        validation = _unrelated(validation, calibration, data.clusters)
+    return Sources(training, validation, sources.unlabeled)
 
 
 def _half_or_enough(clusters: int) -> int:
@@ -289,18 +332,16 @@ def part_of(data: Inspected, which: Indices) -> Inspected:
 
 def _apart_from_validation(data: Inspected, training: Indices, validation: Indices) -> Indices:
     """Where someone has checked some of the training labels, the checked copy is the one kept."""
-    apart: Indices = training[~np.isin(data.clusters[training], data.clusters[validation])]
+    apart = _unrelated(training, validation, data.clusters)
     shared = len(training) - len(apart)
-    cause, advice = "are also in the validation data", ""
+    cause = "are also in the validation data"
     if data.dataset.group:
         cause += ", or share a group with it"
-    elif not data.dataset.kind.repeats_are_copies:
-        advice = ". If equal rows are separate cases, name a column of case ids with --group"
     if shared > len(apart):
         raise DataError(
             f"{shared:,} of the {len(training):,} training inputs {cause}; --validation needs "
-            f"data of its own{advice}"
+            "data of its own"
         )
     if shared:
-        logger.warning("Not training on %d inputs that %s%s", shared, cause, advice)
+        logger.warning("Not training on %d inputs that %s", shared, cause)
     return apart

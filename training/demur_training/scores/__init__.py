@@ -10,9 +10,9 @@ from pathlib import Path
 from demur.bundle import check_destination, write_bundle
 from demur.data import read_for_training
 from demur.data.checks import ColumnChoices
+from demur.data.checks.groups import with_group
 from demur.inputs import TableSchema
-from demur.runtime.model import Model
-from demur_training.calibration import SCORES_ALONE, calibrate
+from demur_training.calibration import calibrated_bundle
 from demur_training.data.options import Options
 from demur_training.data.preparation import ExistingModel, Paths, prepare
 from demur_training.scores.columns import match_classes, read_scale
@@ -32,7 +32,6 @@ def wrap_scores(
         group=options.group,
         classes=(),
     )
-    dataset = replace(dataset, rows_are_cases=True)  # Many cases may have the same scores.
     named = ColumnChoices(drop=options.drop, keep=keep).in_spelling_of(dataset)
     spare = {*named.drop, *named.keep, dataset.group}
     classes, names = match_classes(dataset, [name for name in dataset.columns if name not in spare])
@@ -48,11 +47,14 @@ def wrap_scores(
     existing = ExistingModel(classes, {name: index for index, name in enumerate(classes)})
     data = prepare(Paths(path), dataset, schema, options, out, keep=names, existing=existing)
     # With the whole scale for its range, and not the part that these rows happen to use.
-    whole = replace(data.examples, schema=schema, warnings=[()] * len(data.examples))
+    whole = replace(
+        data.examples,
+        schema=with_group(schema, data.examples.dataset),
+        warnings=[()] * len(data.examples),
+    )
     data, pool = replace(data, examples=whole), data.roles.pool
 
     graphs = fit_graphs(scale, whole.tensors[pool], whole.labels[pool])
-    model, settings = Model(*graphs, schema, device="cpu"), {"wrapped": SCORES_ALONE}
-    bundle, report = calibrate(graphs, model, data, settings, examples=examples)
-    # Equal scores do not make two rows one case, so none is remembered as seen.
-    write_bundle(replace(bundle, seen=bundle.seen[:0]), out, report)
+    settings = {"wrapped": "a model that sends only its scores"}
+    bundle, report = calibrated_bundle(data, settings, *graphs, examples=examples)
+    write_bundle(bundle, out, report)

@@ -2,20 +2,20 @@
 
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from demur.base.arrays import Digests, Indices
-from demur.base.errors import DataError, InputError, listing
+from demur.base.errors import DataError, listing
 from demur.data import Dataset, read_for_model
+from demur.data.checks.groups import find_clusters, link
 from demur.data.checks.leaks import find_leaks
-from demur.data.checks.repeats import find_clusters, report_overlap, report_repeats
-from demur.data.encoding import OnFinding, encode_in_chunks, report_unreadable
+from demur.data.checks.repeats import find_copies, report_overlap, report_repeats
+from demur.data.encoding import OnFinding, encode_dataset, report_unreadable
 from demur.data.labels import find_classes, report_small_classes
-from demur.inputs import Encoded, InputSchema
+from demur.inputs import Batch, InputSchema, columns_of
 from demur.inputs.table.cells import name_key
 
 
@@ -29,10 +29,17 @@ class Inspected:
     rows: Indices  # Places in the data set.
     labels: Indices
     digests: Digests
-    clusters: Indices  # The same for duplicates, and within a group.
+    clusters: Indices  # The same for inputs that must stay on one side of a split.
+    # The places in the data set of inputs that are copies of others.
+    copies: frozenset[int] = field(default=frozenset(), kw_only=True)
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def cases(self) -> Indices:
+        """The places in these arrays of the inputs that are no copies."""
+        return np.flatnonzero(~np.isin(self.rows, list(self.copies)))
 
 
 def inspect(
@@ -43,64 +50,64 @@ def inspect(
     keep: Sequence[str] = (),
     against: Sequence[Path] = (),
     labelled: bool = True,
-    collect: Callable[[Encoded], None] = lambda _: None,
+    collect: Callable[[Batch], None] = lambda _: None,
 ) -> Inspected:
     """Report each finding, then raise DataError if a column that is not in `keep` leaks.
 
-    `collect` is given each readable input, so that training need not decode it again.
+    `collect` is given the readable inputs, so that training need not decode them again.
     """
     candidates = dataset.labelled_rows()[0] if labelled else range(len(dataset))
     rows, digests, problems = _read(dataset, schema, candidates, collect)
     report_unreadable(problems, len(candidates), report)
     names = [str(dataset.labels[row]) if labelled else "" for row in rows.tolist()]
-    classes = find_classes(names, dataset, report) if labelled else ("",)
+    classes = find_classes(names, dataset) if labelled else ("",)
     number = {name: index for index, name in enumerate(classes)}
     labels = np.array([number[name] for name in names], np.int64)
     clusters = find_clusters(dataset, rows, digests)
+    originals = find_copies(dataset, schema, rows, digests)
+    copies = frozenset(rows[originals != np.arange(len(rows))].tolist())
+    data = Inspected(dataset, schema, classes, rows, labels, digests, clusters, copies=copies)
 
-    if not dataset.rows_are_cases:
-        report_repeats(dataset, rows, digests, labels, report)
+    report_repeats((dataset, rows, digests), labels, originals, report)
     if labelled:
-        report_small_classes(classes, labels, clusters, report)
+        report_small_classes(classes, labels[data.cases], clusters[data.cases], report)
     for path in against:
         other = read_for_model(path, schema, labelled=False)
         other_rows, other_digests, problems = _read(other, schema, range(len(other)))
         if problems:
             report(f"{len(problems):,} inputs of {path} cannot be read; first, {problems[0]}")
-        report_overlap((dataset, rows, digests), (other, other_rows, other_digests), report)
+        report_overlap(schema, (dataset, rows, digests), (other, other_rows, other_digests), report)
 
-    inspected = Inspected(dataset, schema, classes, rows, labels, digests, clusters)
     if labelled:
-        _stop_on_leaks(inspected, set(map(name_key, keep)), report)
-    return inspected
+        _stop_on_leaks(data, set(map(name_key, keep)), report)
+    return data
 
 
 def _read(
     dataset: Dataset,
     schema: InputSchema,
     candidates: Sequence[int],
-    collect: Callable[[Encoded], None] = lambda _: None,
+    collect: Callable[[Batch], None] = lambda _: None,
 ) -> tuple[Indices, Digests, list[str]]:
-    rows, digests, problems = [], [], []
-    results = chain.from_iterable(encode_in_chunks(dataset, schema, candidates, "Reading"))
-    for row, result in zip(candidates, results, strict=True):
-        if isinstance(result, InputError):
-            problems.append(f"{dataset.locate(row)}: {result}")
-        else:
-            collect(result.encoded)
-            rows.append(row)
-            digests.append(result.digest)
+    rows: list[int] = []
+    digests, problems = [], []
+    for chunk in encode_dataset(dataset, schema, candidates, "Reading", digests=True):
+        problems += [f"{dataset.locate(row)}: {error}" for row, error in chunk.errors.items()]
+        collect(chunk.batch)
+        rows += chunk.rows
+        digests += chunk.digests.tolist()
     return np.array(rows, np.int64), np.array(digests, np.uint64), problems
 
 
 def _stop_on_leaks(data: Inspected, kept: set[str], report: OnFinding) -> None:
-    schema = data.schema
-    columns = [column for column in schema.columns if name_key(column.name) not in kept]
-    leaks = find_leaks(data.dataset, columns, data.rows, data.labels, data.clusters, data.classes)
+    every = columns_of(data.schema)
+    columns = [column for column in every if name_key(column.name) not in kept]
+    twins = link(data.dataset, data.rows, np.unique(data.digests, return_inverse=True)[1])
+    leaks = find_leaks(data.dataset, columns, data.rows, data.labels, twins, data.classes)
     for leak in leaks:
         report(leak.evidence)
     # A table's only column is the task, not a leak.
-    if len(schema.columns) > 1 and (names := [leak.column for leak in leaks if leak.stops]):
+    if len(every) > 1 and (names := [leak.column for leak in leaks if leak.stops]):
         drop, keep = (
             " ".join(f"{flag} {shlex.quote(name)}" for name in names)
             for flag in ("--drop", "--keep")

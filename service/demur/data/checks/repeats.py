@@ -1,41 +1,117 @@
-"""Inputs that repeat, within a data set or between two, and the clusters that they form."""
+"""Tell copies of a case from separate cases that happen to be equal.
+
+Calibration must stand for the traffic, in which common rows and short messages come again and
+again. But a copy is no new evidence, and on both sides of a split it flatters the model. Equal
+images are copies. Equal rows are copies only where chance cannot explain them.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from demur.base.arrays import Digests, Flags, Indices
+from demur.bundle.seen import find_known, rank_among_equals
 from demur.data import Dataset
+from demur.data.checks.groups import find_clusters as find_clusters
+from demur.data.checks.groups import id_columns
 from demur.data.encoding import OnFinding
+from demur.inputs import InputSchema
 
 # A data set, the places of its readable inputs, and their digests.
 Digested = tuple[Dataset, Indices, Digests]
 
-# Past this share, identical rows are more likely separate cases than copies.
 MANY_REPEATS = 0.05
 
+_BLOCK = 10  # So many different rows do not recur in order by chance, even among millions.
 _SHOWN = 3
 
 
-def find_clusters(dataset: Dataset, rows: Indices, digests: Digests) -> Indices:
-    """Number the sets of inputs that are not independent: duplicates, and members of a group."""
-    identities = rows.astype(np.uint64) if dataset.rows_are_cases else digests
-    distinct, twins = np.unique(identities, return_inverse=True)
-    if not dataset.group:
-        return twins
-    # Imported here, as it is slow to load and serving has no use for it.
-    from scipy.sparse import coo_array, csgraph
+def find_copies(dataset: Dataset, schema: InputSchema, rows: Indices, digests: Digests) -> Indices:
+    """For each of these inputs, return the place among them of its original, or else its own.
 
-    numbers: dict[str | int, int] = {}
-    # An input without a group is one by itself.
-    keys = (dataset.groups[row] or row for row in rows.tolist())
-    groups = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
-    links = np.unique(np.column_stack([groups, len(numbers) + twins]), axis=0)
-    is_coarse = len(links) - len(distinct) > MANY_REPEATS * len(links)
-    if is_coarse and not dataset.kind.repeats_are_copies:
-        return groups  # Joining by such coarse rows would chain every group to the others.
-    size = len(numbers) + len(distinct)
-    graph = coo_array((np.ones(len(links)), (links[:, 0], links[:, 1])), shape=(size, size))
-    _, component = csgraph.connected_components(graph, directed=False)
-    return np.unique(component[groups], return_inverse=True)[1]
+    A copy has its original's label too.
+    """
+    labels = [dataset.labels[row] for row in rows.tolist()]
+    keys = _first_equal(digests.tolist(), labels)
+    places = np.arange(len(rows))
+    if dataset.kind.repeats_are_copies or np.array_equal(keys, places):
+        return keys
+    ids = [
+        [column[row] for row in rows.tolist()]
+        for column in id_columns(dataset, schema, or_index=True).values()
+    ]
+    originals = _by_id(keys, ids) if ids else places.copy()
+    for find in (_by_block, _by_count):
+        left = np.flatnonzero(originals == places)
+        originals[left] = left[find(keys[left])]
+    return originals
+
+
+def _first_equal(*columns: list[int] | list[str | None]) -> Indices:
+    first: dict[tuple[object, ...], int] = {}
+    keys = enumerate(zip(*columns, strict=True))
+    return np.array([first.setdefault(key, place) for place, key in keys], np.int64)
+
+
+def _by_id(keys: Indices, ids: list[list[str | None]]) -> Indices:
+    """Equal rows with equal ids, if these name cases. A customer's id comes with other rows too."""
+    places = np.arange(len(keys))
+    has_id = np.array([any(each) for each in zip(*ids, strict=True)])
+    first = np.where(has_id, _first_equal(*ids), places)
+    recurring, varying = np.unique(first[first != places]), np.unique(first[keys != keys[first]])
+    if len(varying) > len(recurring) / 5:
+        return places
+    return np.where(has_id, _first_equal(keys.tolist(), *ids), places)
+
+
+def _by_block(keys: Indices | Digests) -> Indices:
+    """Runs of rows that came earlier in the same order, as when exports overlap."""
+    originals, values = np.arange(len(keys)), keys.tolist()
+    starts: dict[int, int] = {}
+    start = 0
+    while start + _BLOCK <= len(values):
+        earlier = starts.setdefault(hash(tuple(values[start : start + _BLOCK])), start)
+        end = start
+        while (
+            earlier < start and end < len(values) and values[end] == values[end - start + earlier]
+        ):
+            end += 1
+        if len(set(values[start:end])) >= _BLOCK:
+            originals[start:end] -= start - earlier
+        start = max(end, start + 1)
+    return originals
+
+
+def _by_count(keys: Indices) -> Indices:
+    """Rows that were multiplied and then shuffled, which leaves them too evenly repeated.
+
+    In a sample of any traffic, the numbers N of rows that occur k times are a mixture of Poisson
+    distributions, and so N[k]^2 is at most (1 + 1/k) N[k-1] N[k+1].
+    """
+    _, key, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    times = np.gcd.reduce(counts) if len(counts) >= 2 * _BLOCK else 1
+    numbers = np.bincount(counts // times, minlength=counts.max() + 2)
+    low, high = np.maximum(np.sqrt(numbers) - 1.5, 0) ** 2, (np.sqrt(numbers) + 1.5) ** 2
+    k = np.arange(2, len(numbers) - 1)
+    too_many = k[low[k] ** 2 > (1 + 1 / k) * high[k - 1] * high[k + 1]]
+    folds = np.where(np.isin(counts // times, too_many), counts, times)
+    return _first_equal(key.tolist(), (rank_among_equals(keys) // folds[key]).tolist())
+
+
+def pair_copies(schema: InputSchema, known: Digests, digests: Digests) -> Indices:
+    """For each input of one data set, return the place of its original in another, or -1."""
+    if schema.repeats_are_copies:
+        ranks, is_copy = np.zeros(len(digests), np.int64), np.isin(digests, known)
+    else:
+        ranks, is_copy = rank_among_equals(digests), find_known(digests, known)
+    places = {
+        pair: at
+        for at, pair in enumerate(zip(known.tolist(), rank_among_equals(known), strict=True))
+    }
+    pairs = zip(digests.tolist(), ranks, strict=True)
+    originals = np.where(is_copy, [places.get(pair, -1) for pair in pairs], -1)
+    in_blocks = _by_block(np.concatenate([known, digests]))[len(known) :]
+    return np.where(in_blocks < len(known), in_blocks, originals).astype(np.int64)
 
 
 def in_conflict(digests: Digests, labels: Indices) -> Flags:
@@ -44,47 +120,46 @@ def in_conflict(digests: Digests, labels: Indices) -> Flags:
     return np.isin(twins, twins[labels != labels[first[twins]]])
 
 
-def report_repeats(
-    dataset: Dataset, rows: Indices, digests: Digests, labels: Indices, report: OnFinding
-) -> None:
-    _, first, twins = np.unique(digests, return_index=True, return_inverse=True)
-    original = first[twins]
+def report_repeats(data: Digested, labels: Indices, originals: Indices, report: OnFinding) -> None:
+    dataset, rows, digests = data
 
-    def examples(which: Indices, with_labels: bool = False) -> str:
-        def name(row: int) -> str:
-            return dataset.locate(row) + (f" ({dataset.labels[row]!r})" if with_labels else "")
-
-        pairs = zip(rows[original[which[:_SHOWN]]], rows[which[:_SHOWN]], strict=True)
+    def examples(firsts: Indices, which: Indices, name: Callable[[int], str]) -> str:
+        pairs = zip(rows[firsts[which[:_SHOWN]]], rows[which[:_SHOWN]], strict=True)
         return "; ".join(f"{name(one)} and {name(other)}" for one, other in pairs)
 
-    repeats = np.flatnonzero(original != np.arange(len(rows)))
-    if len(repeats):
-        report(f"Duplicate inputs: {len(repeats):,}, such as {examples(repeats)}.")
-    if len(repeats) > MANY_REPEATS * len(rows) and not dataset.group:
-        report(
-            "Calibration counts duplicates once. If they are separate cases and not copies, its "
-            "bounds will not describe the traffic: name a column of case ids with --group."
-        )
-    disputed = np.flatnonzero(labels != labels[original])
+    def with_label(row: int) -> str:
+        return f"{dataset.locate(row)} ({dataset.labels[row]!r})"
+
+    places, first = np.arange(len(rows)), _first_equal(digests.tolist())
+    if dataset.kind.repeats_are_copies:
+        originals = first
+    copies = np.flatnonzero(originals != places)
+    if len(copies):
+        shown = examples(originals, copies, dataset.locate)
+        report(f"Duplicate inputs: {len(copies):,}, such as {shown}. Each case counts once.")
+    equal = np.flatnonzero((first != places) & (originals == places))
+    if len(equal) > MANY_REPEATS * len(rows):
+        shown = examples(first, equal, dataset.locate)
+        report(f"Equal rows that count as separate cases: {len(equal):,}, such as {shown}.")
+    disputed = np.flatnonzero(labels != labels[first])
     if len(disputed):
-        count = len(np.unique(twins[disputed]))
-        shown = examples(disputed, with_labels=True)
+        count, shown = len(np.unique(first[disputed])), examples(first, disputed, with_label)
         report(f"Inputs with conflicting labels: {count:,}, such as {shown}.")
 
 
-def report_overlap(one: Digested, other: Digested, report: OnFinding) -> None:
+def report_overlap(schema: InputSchema, one: Digested, other: Digested, report: OnFinding) -> None:
     (dataset, rows, digests), (other_dataset, other_rows, other_digests) = one, other
-    shared = np.flatnonzero(np.isin(digests, other_digests))
-    if not len(shared):
+    originals = pair_copies(schema, digests, other_digests)
+    theirs = np.flatnonzero(originals >= 0)
+    if not len(theirs):
         return
-    theirs = int(np.isin(other_digests, digests).sum())
     examples = "; ".join(
-        f"{dataset.locate(rows[index])} is "
-        f"{other_dataset.locate(other_rows[np.argmax(other_digests == digests[index])])}"
-        for index in shared[:_SHOWN]
+        f"{dataset.locate(rows[originals[index]])} is {other_dataset.locate(other_rows[index])}"
+        for index in theirs[:_SHOWN]
     )
     name = "its test part" if other_dataset.path == dataset.path else other_dataset.path
     report(
-        f"Overlap: {len(shared):,} of the {len(rows):,} inputs of {dataset.path} are also in "
-        f"{name}, where they are {theirs:,} of {len(other_rows):,}. For example, {examples}."
+        f"Overlap: {len(set(originals[theirs])):,} of the {len(rows):,} inputs of {dataset.path} "
+        f"are also in {name}, where they are {len(theirs):,} of {len(other_rows):,}. For example, "
+        f"{examples}."
     )

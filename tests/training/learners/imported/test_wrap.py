@@ -18,7 +18,7 @@ from demur import BundleError, DataError, Predictor
 from demur.base.errors import SettingsError
 from demur.selection.quality import auarc
 from demur_training import wrap
-from demur_training.calibration import recalibrate
+from demur_training.calibration import calibrate
 from running import demur, serve
 from synthetic import write_shapes
 
@@ -83,7 +83,7 @@ def test_trees_keep_their_predictions_and_their_ranking(trees, past, as_rows):
 def test_the_bundle_is_served_evaluated_and_recalibrated(trees, past, as_rows, tmp_path):
     model, bundle = trees
     past.to_csv(data := tmp_path / "rows.csv", index=False)
-    recalibrate(bundle, data, tmp_path / "again", group=None, examples=False, device="cpu")
+    calibrate(bundle, data, tmp_path / "again")
     for folder in (bundle, tmp_path / "again"):
         page = (folder / "report.html").read_text()
         assert "dropout has no meaning" in page

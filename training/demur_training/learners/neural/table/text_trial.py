@@ -3,7 +3,6 @@
 import logging
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,7 @@ from sklearn.model_selection import GroupKFold, cross_val_predict
 from sklearn.naive_bayes import ComplementNB
 
 from demur.base.arrays import Floats, Indices
-from demur.base.errors import InputError
-from demur.data import Dataset
+from demur.data.checks import Inspected
 from demur.data.schema_inference import text_reader
 from demur.inputs import TableSchema
 from demur_training.data.temperature import fit_temperature
@@ -29,32 +27,32 @@ _LEAST_GAIN = 0.01  # As a share of the log loss.
 
 
 def without_useless_text(
-    schema: TableSchema, dataset: Dataset, forced: Sequence[str]
+    schema: TableSchema, data: Inspected, pool: Indices, forced: Sequence[str]
 ) -> TableSchema:
-    """Where text is all that there is, its longest column stays whatever the trial shows."""
+    """Judge by the `pool` alone. Where text is all that there is, its longest column stays."""
+    dataset = data.dataset
     texts = [column.name for column in schema.columns if column.type == "text"]
     others = [column for column in schema.columns if column.type != "text"]
+    forced = [str(schema.resolve(name)) for name in forced]
     if not others and not forced:
         forced = [max(texts, key=lambda name: sum(len(str(c)) for c in dataset.columns[name]))]
     tried = [name for name in texts if name not in forced]
     if not tried:
         return schema
     plain = schema.changed(columns=others, text=None, ignored=(*schema.ignored, *texts))
-    entries = {}
-    for row in np.random.default_rng(0).permutation(len(dataset))[:_ROWS].tolist():
-        if dataset.labels[row] is not None:
-            with suppress(InputError):  # Training reports these.
-                entries[row] = [0, *plain.encode(dataset.inputs[row]).tensor]
-    if len(entries) < 20:
-        return schema
-    labels = np.unique([str(dataset.labels[row]) for row in entries], return_inverse=True)[1]
-    groups = [dataset.groups[row] or str(row) if dataset.group else str(row) for row in entries]
+    sample = np.random.default_rng(0).permutation(pool)[:_ROWS]
+    rows, labels = (
+        data.rows[sample].tolist(),
+        np.unique(data.labels[sample], return_inverse=True)[1],
+    )
+    entries = np.array([[0, *plain.encode(dataset.inputs[row]).tensor] for row in rows])
+    groups = data.clusters[sample]
     trees = ExtraTreesClassifier(50, min_samples_leaf=5, max_features=0.5, random_state=0)
-    by_others = np.log(_held_out(trees, np.array(list(entries.values())), labels, groups) + 0.01)
+    by_others = np.log(_held_out(trees, entries, labels, groups) + 0.01)
 
     useless = []
     for name in tried:
-        cells = [str(dataset.columns[name][row])[:_LETTERS] for row in entries]
+        cells = [str(dataset.columns[name][row])[:_LETTERS] for row in rows]
         by_text = np.log(_held_out(ComplementNB(), Vocabulary(cells).matrix(cells), labels, groups))
         if not _helps(by_others, by_text, labels):
             logger.warning("Leaving out the text in %r, which is no help. --text uses it.", name)
@@ -64,7 +62,7 @@ def without_useless_text(
     return schema.changed(columns=columns, ignored=ignored, text=text_reader(dataset, columns))
 
 
-def _held_out(model: Any, inputs: Any, labels: Indices, groups: Sequence[str]) -> Floats:
+def _held_out(model: Any, inputs: Any, labels: Indices, groups: Indices) -> Floats:
     folds = GroupKFold(min(4, max(2, len(set(groups)))))
     with warnings.catch_warnings(action="ignore"):  # Of rare classes that a fold lacks.
         found = cross_val_predict(

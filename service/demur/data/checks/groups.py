@@ -1,0 +1,126 @@
+"""Cases that are not independent, such as those of one patient, and the ids that show them."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from demur.base.arrays import Digests, Indices
+from demur.data import Dataset
+from demur.data.notation import share_of_dates, share_of_numbers
+from demur.inputs import InputSchema, TableSchema, columns_of
+from demur.inputs.table.cells import Cell, as_category, is_missing_number, name_key
+
+logger = logging.getLogger(__name__)
+
+NO_GROUPS = "none"  # For --group.
+
+_MIN_IDS = 20
+_ID_NAME = re.compile(
+    r"(?i:(^|[^a-z])(id|uuid|guid|mrn|e-?mail)($|[^a-z])|[^a-z](no|nr|number|key)\.?$)|[a-z]I[dD]$"
+    r"|(?i:^(account|client|customer|member|patient|person|subject|user)[ _-]?(id|name|code)?$)"
+)
+_ROW_NUMBER_NAME = re.compile(r"index|unnamed: \d+")
+_CODE = re.compile(r"\S*[\d@]\S*")  # Such as P0042, a@b.org or a UUID.
+_NOBODY = ("0", "-1", "unknown", "anonymous", "guest")
+
+Ids = list[str | None]
+
+
+def grouped(dataset: Dataset, schema: InputSchema, *, ungrouped: bool = False) -> Dataset:
+    """Data that has no groups gets them from an id that the model leaves out and rows share."""
+    if ungrouped:
+        return replace(dataset, group=None, groups=())
+    if dataset.group:
+        return dataset
+    columns = id_columns(dataset, schema)
+    for name, ids in columns.items():
+        if name_key(name) == _group_key(schema):
+            return replace(dataset, group=name, groups=ids)
+    counts = {name: len(set(ids) - {None}) + ids.count(None) for name, ids in columns.items()}
+    shared = [name for name, count in counts.items() if count < len(dataset)]
+    if not shared:
+        return dataset
+    name = min(shared, key=counts.__getitem__)  # A patient, rather than a visit.
+    logger.info(
+        "Keeping the rows of each %r together, in %d groups; --group names another column, or %s",
+        name,
+        counts[name],
+        NO_GROUPS,
+    )
+    return replace(dataset, group=name, groups=columns[name])
+
+
+def id_columns(dataset: Dataset, schema: InputSchema, *, or_index: bool = False) -> dict[str, Ids]:
+    """The ids among the columns that the model does not read.
+
+    With `or_index`, data without any has the row numbers that pandas wrote.
+    """
+    read = {name_key(column.name) for column in columns_of(schema)} | {
+        name_key(dataset.target or "")
+    }
+    columns = {**dataset.columns, **dataset.other_columns}
+    left_out = {name: cells for name, cells in columns.items() if name_key(name) not in read}
+    known = {name_key(dataset.group or ""), _group_key(schema)}
+    names = [name for name in left_out if name_key(name) in known or _is_id(name, left_out[name])]
+    if or_index and not names:
+        names = [name for name in left_out if _ROW_NUMBER_NAME.fullmatch(name_key(name))]
+    return {name: _as_ids(left_out[name]) for name in names}
+
+
+def with_group(schema: InputSchema, dataset: Dataset) -> InputSchema:
+    """Have a service remember the group of each row that it keeps, for retraining."""
+    if isinstance(schema, TableSchema) and dataset.group and schema.resolve(dataset.group):
+        return schema.changed(group=schema.resolve(dataset.group))
+    return schema
+
+
+def _group_key(schema: InputSchema) -> str:
+    return name_key(schema.group or "") if isinstance(schema, TableSchema) else ""
+
+
+def _is_id(name: str, cells: Sequence[Cell]) -> bool:
+    """By its name, or as codes of which most rows have their own."""
+    distinct = set(cells) - {""}
+    if len(distinct) < _MIN_IDS:
+        return False
+    if _ID_NAME.search(name):
+        return True
+    if len(distinct) <= len(cells) / 2 or max(share_of_numbers(cells), share_of_dates(cells)) > 0.5:
+        return False
+    return all(_CODE.fullmatch(str(cell)) for cell in distinct)
+
+
+def _as_ids(cells: Sequence[Cell]) -> Ids:
+    """None where a cell names nobody. Ids that count from 0 have a 0 that is somebody."""
+    meanings = {cell: as_category(str(cell)) or "" for cell in set(cells)}
+    ids: Ids = [meanings[cell] for cell in cells]
+    nobody = {text for text in meanings.values() if is_missing_number(text)}
+    stand_ins = (text for text in meanings.values() if text.casefold() in _NOBODY)
+    nobody |= {text for text in stand_ins if text != "0" or "1" not in ids}
+    return [None if text in nobody else text for text in ids]
+
+
+def find_clusters(dataset: Dataset, rows: Indices, digests: Digests) -> Indices:
+    """Number the sets of these inputs that must stay on one side of a split."""
+    cases = digests if dataset.kind.repeats_are_copies else rows
+    return link(dataset, rows, np.unique(cases, return_inverse=True)[1])
+
+
+def link(dataset: Dataset, rows: Indices, cases: Indices) -> Indices:
+    """Give one number to inputs that are the same of these numbered `cases`, or share a group."""
+    if not dataset.group:
+        return np.unique(cases, return_inverse=True)[1]
+    # Imported here, as it is slow to load and serving has no use for it.
+    from scipy.sparse import coo_array, csgraph
+
+    numbers: dict[str | int, int] = {}
+    # An input without a group is one by itself.
+    keys = (dataset.groups[row] or row for row in rows.tolist())
+    groups = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+    size = len(numbers) + cases.max(initial=0) + 1
+    graph = coo_array((np.ones(len(rows)), (groups, len(numbers) + cases)), shape=(size, size))
+    _, component = csgraph.connected_components(graph, directed=False)
+    return np.unique(component[groups], return_inverse=True)[1]
