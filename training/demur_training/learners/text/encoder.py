@@ -1,11 +1,9 @@
-"""A pretrained sentence encoder: choose it, load it with its own pooling, tune it, export it."""
+"""A pretrained sentence encoder: choose it, load it as its authors meant, tune it, export it."""
 
-import json
 import logging
 import math
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +15,7 @@ from torch import Tensor, nn
 from demur.base.errors import SettingsError
 from demur.base.progress import track
 from demur.inputs.table.text import TOKENS
-from demur_training.export.torch_export import export_module
+from demur_training.export.torch_export import export_module, quiet
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +24,11 @@ MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 NO_ENCODER = "none"
 EMBEDDING = "sentence_embedding"
 
+_REVISIONS = {
+    ENGLISH: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    MULTILINGUAL: "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+}
+_OPTIONAL_FILES = ("modules.json", "config_sentence_transformers.json", "sentence_bert_config.json")
 _MOST_TOKENS = 256
 _LEAST_ENGLISH = 0.17  # The share of its commonest words. Other languages reach about a tenth.
 _TUNING_EPOCHS, _TUNING_BATCH, _TUNING_RATE = 3, 32, 5e-5
@@ -33,18 +36,14 @@ _TUNING_SCALE = 20  # Embeddings have a length of 1, which is too little for log
 
 
 def choose_encoder(name: str | None, texts: Sequence[str]) -> "Encoder | None":
-    """One that the user names must load. Without the default, n-grams do alone."""
+    """The one that the user names, or the default for the language of the texts."""
     if name:
         return None if name == NO_ENCODER else Encoder(name)
     words = [word for text in texts for word in re.findall(r"\w+", text[:500].casefold())]
     is_english = sum(word in ENGLISH_STOP_WORDS for word in words) >= _LEAST_ENGLISH * len(words)
     if not is_english:
         logger.info("The text is not English prose, so taking a larger, multilingual encoder")
-    try:
-        return Encoder(ENGLISH if is_english else MULTILINGUAL)
-    except SettingsError as error:
-        logger.warning("Using n-grams alone, which errs more: %s", error)
-        return None
+    return Encoder(ENGLISH if is_english else MULTILINGUAL)
 
 
 class Encoder(nn.Module):
@@ -53,37 +52,38 @@ class Encoder(nn.Module):
     def __init__(self, name: str) -> None:
         super().__init__()
         try:
-            from transformers import AutoModel, AutoTokenizer
-            from transformers.utils.logging import disable_progress_bar
-
-            disable_progress_bar()
-            self.model = AutoModel.from_pretrained(name, dtype=torch.float32).eval()
-            tokenizer: Any = AutoTokenizer.from_pretrained(name)
-            self.tokenizer: str = tokenizer.backend_tokenizer.to_str()
+            self.model = model = _load(name)
+            self.tokenizer: str = model.tokenizer.backend_tokenizer.to_str()
+            positions = model[0].auto_model.config.max_position_embeddings
         except Exception as error:  # transformers, the hub and the network each raise their own.
             cause = str(error).partition("\n")[0]
-            raise SettingsError(f"cannot load the text encoder {name}: {cause}") from error
-        if self.model.config.is_encoder_decoder:
-            raise SettingsError(f"{name} has a decoder too; name a model that only encodes")
+            raise SettingsError(
+                f"cannot load the text encoder {name}: {cause.rstrip('.')}. Without a network, give "
+                "--text-model FOLDER, or --text-model none for n-grams alone, which err more."
+            ) from error
         logger.info("Reading text with %s", name)
-        self.width: int = self.model.config.hidden_size
-        self._padding: int = tokenizer.pad_token_id or 0
-        pooling = _config(name, "1_Pooling/config.json")
-        self._takes_first = (
-            pooling.get("pooling_mode_cls_token") or pooling.get("pooling_mode") == "cls"
-        )
         # On a GPU, lengths are padded to powers of two, which must not outrun the positions.
-        positions = 2 ** int(math.log2(self.model.config.max_position_embeddings))
-        own = _config(name, "sentence_bert_config.json").get("max_seq_length") or _MOST_TOKENS
-        self.max_tokens: int = min(own, positions, _MOST_TOKENS)
-        self.prefix = _prefix(name)
+        limits = model.max_seq_length, 2 ** int(math.log2(positions)), _MOST_TOKENS
+        self.max_tokens: int = min(limits)
+        self.prefix = _prompt(model, name)
+        self._padding: int = model.tokenizer.pad_token_id or 0
+        sample = model.preprocess(["a"], prompt=self.prefix)
+        self._prompt_length = sample.get("prompt_length", 0)  # Some models do not pool the prompt.
+        plain = model.tokenizer.backend_tokenizer.encode(self.prefix + "a").ids
+        if sample["input_ids"].tolist() != [plain]:
+            raise SettingsError(f"{name} puts text in a template, which Demur cannot serve")
+        with torch.no_grad():
+            self.width: int = self(sample["input_ids"] + 1).shape[1]
 
     def forward(self, tokens: Tensor) -> Tensor:
         is_token = tokens > 0
-        ids = torch.where(is_token, tokens - 1, self._padding)
-        hidden = self.model(input_ids=ids, attention_mask=is_token.long()).last_hidden_state
-        pooled = hidden[:, 0] if self._takes_first else (hidden * is_token[:, :, None]).sum(dim=1)
-        return nn.functional.normalize(pooled, dim=1)
+        features = {
+            "input_ids": torch.where(is_token, tokens - 1, self._padding),
+            "attention_mask": is_token.long(),
+            "prompt_length": self._prompt_length,
+        }
+        embedding = self.model(features)[EMBEDDING][:, : self.model.truncate_dim]
+        return nn.functional.normalize(embedding, dim=1)
 
     def fine_tune(self, tokens: Tensor, labels: Tensor, device: torch.device) -> None:
         """Train it under a linear layer, which is then thrown away."""
@@ -111,19 +111,43 @@ class Encoder(nn.Module):
         return export_module(self.eval(), (example,), [TOKENS], [EMBEDDING], has_length=True)
 
 
-def _prefix(name: str) -> str:
-    """E5's makers ask for one in their model card alone."""
-    config = _config(name, "config_sentence_transformers.json")
-    prompts = config.get("prompts") or {}
-    own = prompts.get("classification") or prompts.get(config.get("default_prompt_name"))
-    is_e5 = re.search(r"(^|[/_-])e5[_-]", name.casefold())
-    return str(own or ("query: " if is_e5 else ""))
+def _load(name: str) -> Any:
+    # Here, as they take seconds to load and other models have no use for them.
+    from sentence_transformers import SentenceTransformer
+    from transformers.utils.logging import disable_progress_bar
+
+    revision = _REVISIONS.get(name)
+    if not Path(name).is_dir():
+        for file in _OPTIONAL_FILES:
+            _fetch_if_present(name, file, revision)
+    disable_progress_bar()
+    with quiet():
+        options = {"dtype": torch.float32}
+        return SentenceTransformer(name, device="cpu", revision=revision, model_kwargs=options).eval()
 
 
-def _config(name: str, file: str) -> dict[str, Any]:
-    """One of sentence-transformers' files. A plain transformer has none."""
-    from transformers.utils.hub import cached_file
+def _fetch_if_present(name: str, file: str, revision: str | None) -> None:
+    """sentence-transformers takes a file that it cannot reach for one that the model lacks."""
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
-    with suppress(OSError, ValueError):
-        return dict(json.loads(Path(str(cached_file(name, file))).read_bytes()))
-    return {}
+    try:
+        hf_hub_download(name, file, revision=revision)
+    except errors.LocalEntryNotFoundError:
+        if try_to_load_from_cache(name, file, revision=revision) is None:  # Not known to be absent.
+            raise
+    except errors.EntryNotFoundError:
+        pass
+
+
+def _prompt(model: Any, name: str) -> str:
+    """The one for classification, or else the one that the model's authors give any text."""
+    prompts: dict[str, str] = {key.casefold(): text for key, text in model.prompts.items() if text}
+    if "classification" in prompts:
+        return prompts["classification"]
+    if model.default_prompt_name:
+        return str(model.prompts[model.default_prompt_name])
+    # If documents have a prompt too, the model never saw a bare text.
+    if "query" in prompts and prompts.keys() & {"document", "passage"}:
+        return prompts["query"]
+    is_e5 = re.search(r"(^|[/_-])e5[_-]", name.casefold())  # Only their model cards ask for it.
+    return "query: " if is_e5 else ""

@@ -1,7 +1,6 @@
 """Pretrained timm backbones: frozen, with a head on their cached features, or fine-tuned."""
 
 import copy
-import logging
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -33,10 +32,8 @@ from demur_training.learners.neural.image.pixels import Normalise, RandomShift
 from demur_training.learners.neural.image.transformer import TransformerStages
 from demur_training.learners.steps import RootScale, Standardise
 
-logger = logging.getLogger(__name__)
-
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
-_EARLIER_DEFAULT = "resnet18"
+_PINNED = {DEFAULT_BACKBONE: f"timm/{DEFAULT_BACKBONE}@4610ca143709d58a633b6397a74412c2c3842454"}
 _SMALLEST_SIZE, _LARGEST_SIZE = 112, 224
 _LARGEST_DINOV2_SIZE = 126  # Nine patches across, which take about as long as ResNet-18 at 224.
 
@@ -56,7 +53,8 @@ _GPU_BATCH = 32
 
 class _Pretrained:
     def __init__(self, name: str | None, dataset: Dataset, image_size: int | None) -> None:
-        self.name, backbone = (name, _load(name)) if name else _load_default()
+        self.name = name = name or DEFAULT_BACKBONE
+        backbone = _load(name)
         config = backbone.pretrained_cfg
         survey = pixels.survey(dataset)
         size = image_size or _usual_size(config, survey.side)
@@ -206,26 +204,15 @@ class _ThreeStages(nn.Module):
         return torch.cat([early.mean((2, 3)), quadrants.flatten(1), pooled], dim=1)
 
 
-def _load_default() -> tuple[str, Any]:
-    """A machine without a network may hold only the weights that earlier releases took."""
-    try:
-        return DEFAULT_BACKBONE, _load(DEFAULT_BACKBONE)
-    except SettingsError:
-        with suppress(SettingsError):
-            backbone = _load(_EARLIER_DEFAULT)
-            logger.warning("DINOv2 cannot be downloaded, so using ResNet-18, which errs more")
-            return _EARLIER_DEFAULT, backbone
-        raise
-
-
 def _load(name: str) -> Any:
     import timm  # Here, as it takes seconds to load and tables have no use for it.
 
     if ":" not in name and not timm.is_model(name):
         hint = suggestion(name, [*timm.list_models(), "small-cnn"])
         raise SettingsError(f"--backbone: timm has no model {name!r}; {hint}")
+    pin = {"hf_hub_id": _PINNED[name]} if name in _PINNED else None
     try:
-        return timm.create_model(name, pretrained=True, num_classes=0).eval()
+        return timm.create_model(name, True, pretrained_cfg_overlay=pin, num_classes=0).eval()
     except Exception as error:  # timm, the hub and the network each raise their own.
         raise SettingsError(
             f"cannot load the weights of {name}: {error}. Without a network, give --backbone "

@@ -31,19 +31,21 @@ class TransformerStages(nn.Module):
         return type(backbone).__name__ == "VisionTransformer" and backbone.cls_token is not None
 
     def forward(self, images: Tensor) -> Tensor:
-        backbone, after = self.backbone, []
-        tokens = backbone.norm_pre(backbone._pos_embed(backbone.patch_embed(self.resize(images))))
-        for block in backbone.blocks:
-            tokens = block(tokens)
-            after.append(tokens)
-        early, middle, late, last = (
-            backbone.norm(after[math.ceil(len(after) * quarter / 4) - 1])
-            for quarter in (1, 2, 3, 4)
+        blocks = len(self.backbone.blocks)
+        quarters = [math.ceil(blocks * quarter / 4) - 1 for quarter in (1, 2, 3, 4)]
+        taken = sorted(set(quarters))
+        found = self.backbone.forward_intermediates(
+            self.resize(images),
+            taken,
+            return_prefix_tokens=True,
+            norm=True,
+            output_fmt="NLC",
+            intermediates_only=True,
         )
-        patches = slice(backbone.num_prefix_tokens, None)
-        parts = [early[:, patches].mean(1), middle[:, patches].mean(1), middle[:, patches].amax(1)]
-        for stage in (late, last):
-            parts += [stage[:, 0], stage[:, patches].mean(1)]
+        (early, _), (middle, _), *late = (found[taken.index(block)] for block in quarters)
+        parts = [early.mean(1), middle.mean(1), middle.amax(1)]
+        for patches, prefix in late:
+            parts += [prefix[:, 0], patches.mean(1)]
         return torch.cat(parts, dim=1)
 
 
