@@ -12,8 +12,8 @@ from torch import Tensor
 from demur.data import Dataset
 from demur.data.checks import inspect
 from demur.data.disk_array import DiskArray
-from demur_training.export.backbone import ExportedBackbone
 from demur_training.learners.neural.checkpoints import Checkpoints
+from demur_training.learners.neural.frozen import extract
 from demur_training.learners.neural.image.backbones import Frozen
 
 logger = logging.getLogger(__name__)
@@ -51,8 +51,8 @@ def features_of(dataset: Dataset, backbone: Frozen, work: Path, device: torch.de
     )
     chunks = Checkpoints(work / key, key)
     rows, digests = torch.from_numpy(data.rows), torch.from_numpy(data.digests.view(np.int64))
-    exported = ExportedBackbone.of(backbone.extractor, backbone.schema)
-    values = backbone.features(pixels, exported, chunks, device)
+    in_torch = backbone.in_torch(device)
+    values = extract(lambda part: in_torch(pixels[part]), len(pixels), chunks)
     features = Features(rows, digests, torch.from_numpy(values))
     cache.save(key, vars(features))
     chunks.remove()

@@ -53,11 +53,9 @@ def run(
     recipe = replace(plan.recipe, learning_rate=rate * plan.recipe.learning_rate)
     checkpoints = Checkpoints(folder, folder.name)
     labels, epochs = torch.from_numpy(data.labels), epochs or recipe.epochs_for(len(roles.pool))
-    # The features are scaled already.
-    plan = replace(plan, recipe=recipe, scaling=lambda _, scaled: scaled)
-    job = Job(plan, labels, roles, epochs, seed, device, checkpoints)
+    job = Job(replace(plan, recipe=recipe), labels, roles, epochs, seed, device, checkpoints)
     learner_type = OneFit if entry.one_fit else NeuralLearner
-    learned = learn(learner_type(job, entry.method_type, plan.inputs), data, roles, seed)
+    learned = learn(learner_type(job, entry.method_type), data, roles, seed)
 
     figures = _measure(learned, labels, np.arange(len(data), len(features)), problem)
     if problem.true_labels is not None and entry.labels == "given":
@@ -97,7 +95,7 @@ def _measure(learned: Learned, known: Tensor, test: Indices, problem: Problem) -
         validation.numpy(), np.zeros(validation.shape), validation_labels.numpy()
     )
 
-    raw = learned.fits[-1].predict_uncached(test)
+    raw = learned.fits[-1].predict(test)
     assert raw.weight is not None
     logits, own = torch.from_numpy(raw.logits), raw.weight.astype(float)
     served = {name: torch.from_numpy(each) for name, each in learned.scorer(raw).items()}

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -10,7 +11,6 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.references.predicted import Data, Predicted, cross_validated
 from benchmarks.tasks import Task
 from demur.data import Dataset, read_for_model, read_for_training
-from demur_training.export.backbone import ExportedBackbone
 from demur_training.learners.neural.image.backbones import DEFAULT_BACKBONE, Frozen
 
 
@@ -31,5 +31,5 @@ REFERENCES = {"probe": probe}
 def _features(dataset: Dataset, backbone: Frozen) -> Data:
     """The last block's alone, at the size that Demur picks."""
     pixels = np.stack([backbone.schema.encode(each).tensor for each in dataset.inputs])
-    features = ExportedBackbone.of(backbone.extractor, backbone.schema)(pixels)
+    features = backbone.in_torch(torch.device("cpu"))(pixels)
     return features[:, -backbone.pooled :], np.array(dataset.labels)

@@ -17,6 +17,10 @@ def shapes(tmp_path_factory):
     return folder
 
 
+def operators(path):
+    return {node.op_type for node in onnx.load(path).graph.node}
+
+
 def accuracy(bundle):
     random, kinds = np.random.default_rng(7), ["cross", "disc"] * 30
     decisions = Predictor(bundle).predict([shape(kind, random) for kind in kinds])
@@ -38,8 +42,8 @@ def test_small_cnn(shapes, tmp_path, caplog, device):
     [
         ("test_resnet", {"epochs": 30}, 112),
         ("test_resnet", {"int8": True, "epochs": 30}, 112),
-        ("test_vit", {"epochs": 10}, 160),
-        ("test_vit", {"int8": True, "image_size": 50, "epochs": 20}, 50),
+        ("test_vit", {"int8": False, "epochs": 10}, 160),
+        ("test_vit", {"image_size": 50, "epochs": 20}, 50),
         ("test_vit", {"fine_tune": True, "image_size": 48}, 48),
         ("test_resnet", {"fine_tune": True, "image_size": 48}, 48),
     ],
@@ -49,9 +53,21 @@ def test_timm_backbones(shapes, tmp_path, name, options, size):
     out = demur_training.train(shapes, tmp_path / "out", backbone=backbone, **options)
     assert Predictor(out).bundle.manifest.input.size == size
     assert accuracy(out) > 0.8
-    operators = {node.op_type for node in onnx.load(out / "classifier.onnx").graph.node}
-    assert ("QuantizeLinear" in operators) == ("int8" in options)
-    assert ("MultiHeadAttention" in operators) == (name == "test_vit")
+    graphs = {path.name: operators(path) for path in out.glob("classifier*.onnx")}
+    assert "QuantizeLinear" not in graphs["classifier.onnx"]
+    assert ("MultiHeadAttention" in graphs["classifier.onnx"]) == (name == "test_vit")
+    is_frozen_transformer = name == "test_vit" and "fine_tune" not in options
+    has_8_bits = "QuantizeLinear" in graphs.get("classifier-int8.onnx", ())
+    assert has_8_bits == options.get("int8", is_frozen_transformer)
+
+
+def test_without_a_network_the_default_backbone_is_not_replaced(shapes, tmp_path, monkeypatch):
+    def offline(name, *_, **__):
+        raise OSError(f"no network for {name}")
+
+    monkeypatch.setattr("timm.create_model", offline)
+    with pytest.raises(DemurError, match=r"dinov2.*give --backbone"):
+        demur_training.train(shapes, tmp_path / "out")
 
 
 def test_an_unknown_backbone_is_refused(shapes, tmp_path):

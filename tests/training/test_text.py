@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from sentence_transformers import SentenceTransformer
 from transformers import AutoModel, AutoTokenizer
 
 import demur_training
@@ -20,7 +21,10 @@ FRESH = tickets(150, seed=2)
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
-    return local_encoder(tmp_path_factory.mktemp("encoder"))
+    folder = local_encoder(tmp_path_factory.mktemp("encoder"))
+    prompts = {"prompts": {"query": "query: "}, "default_prompt_name": "query"}
+    SentenceTransformer(folder, **prompts).save(f"{folder}/whole", create_model_card=False)
+    return f"{folder}/whole"
 
 
 def train(folder, rows, **options):
@@ -30,7 +34,7 @@ def train(folder, rows, **options):
 
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory, tiny):
-    return train(tmp_path_factory.mktemp("tickets"), tickets(500), text_model=tiny)
+    return train(tmp_path_factory.mktemp("tickets"), tickets(500), text_model=tiny, int8=True)
 
 
 def accuracy(predictor, rows, target="team"):
@@ -51,7 +55,9 @@ def test_scores_depend_on_neither_the_batch_nor_a_gpus_padding(bundle):
     alone = np.array([predictor.score([each]).probabilities[0] for each in inputs])
     assert predictor.score(inputs).probabilities == pytest.approx(alone, abs=1e-5)
     sessions = open_sessions([predictor.bundle.classifier, predictor.bundle.u_scorer], "cpu", None)
-    predictor.model.graphs = BoundGraphs(sessions[1], "cpu", SCORE_TENSORS)
+    predictor.model.graphs = BoundGraphs(
+        sessions[1], "cpu", SCORE_TENSORS, predictor.schema.ragged_tensors
+    )
     assert predictor.score(inputs).probabilities == pytest.approx(alone, abs=1e-5)
 
 
@@ -97,9 +103,7 @@ def test_a_reviewer_sees_which_word_decided(bundle, tmp_path):
     assert again["u_score"] == pytest.approx(decision.u_score)
 
 
-def test_without_an_encoder_a_mixed_table_uses_ngrams_and_its_text_is_optional(
-    tmp_path, monkeypatch, caplog
-):
+def test_without_an_encoder_a_mixed_table_uses_ngrams_and_its_text_may_be_empty(tmp_path):
     def mixed(count, seed):
         pairs = zip(loans(count, seed), tickets(count, seed + 5), strict=True)
         return [
@@ -108,11 +112,9 @@ def test_without_an_encoder_a_mixed_table_uses_ngrams_and_its_text_is_optional(
             for loan, ticket in pairs
         ]
 
-    monkeypatch.setattr(encoder, "ENGLISH", str(tmp_path))
-    predictor = Predictor(train(tmp_path, mixed(700, 1), epochs=40))
-    assert "Using n-grams alone" in caplog.text
+    predictor = Predictor(train(tmp_path, mixed(700, 1), epochs=40, text_model="none"))
     assert accuracy(predictor, mixed(200, 2)) > 0.9
-    [decision] = predictor.predict([{"age": 75}])
+    [decision] = predictor.predict([{"age": 75, "text": None}])
     assert decision.candidates[0].label == "senior"
     assert [(each.code, each.field) for each in decision.warnings] == [("unseen_missing", "text")]
 
@@ -146,16 +148,3 @@ def test_one_users_rare_word_is_in_no_vocabulary():
 def test_the_hashes_that_bundles_store_never_change():
     ids = ngram_ids("Hé 1")
     assert (len(ids), ids.sum()) == (17, 26866559888)
-
-
-@pytest.mark.parametrize(
-    ("text", "model"),
-    [
-        ("Where is my card?", "ENGLISH"),
-        ("Wo ist meine Karte?", "MULTILINGUAL"),
-        ("卡在哪里", "MULTILINGUAL"),
-    ],
-)
-def test_the_encoder_follows_the_language(text, model, monkeypatch):
-    monkeypatch.setattr(encoder, "Encoder", str)
-    assert encoder.choose_encoder(None, [text]) == getattr(encoder, model)

@@ -1,6 +1,7 @@
 """From any learner to a bundle's graphs: cross-fit it, fit the U-Scorer, and export both."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,14 @@ class Learned:
     scorer: Scorer
 
 
+class Exported(NamedTuple):
+    """A bundle's graphs."""
+
+    classifier: bytes
+    u_scorer: bytes
+    quantised: bytes | None = None  # The classifier in 8 bits.
+
+
 def learn(learner: Learner, examples: Inspected, roles: Roles, seed: int) -> Learned:
     """Cross-fit the learner, and fit the U-Scorer on what each fit held out."""
     fits, classes = cross_fit(learner, roles, examples.labels), len(examples.classes)
@@ -50,19 +59,30 @@ def learn(learner: Learner, examples: Inspected, roles: Roles, seed: int) -> Lea
     return Learned(fits, scorer)
 
 
-def export(learned: Learned, examples: Examples) -> tuple[tuple[bytes, bytes], Model]:
-    """Return `classifier.onnx` and `u_scorer.onnx`, and a model that runs them as the fit does."""
+def export_graphs(learned: Learned, examples: Examples) -> Exported:
+    """Raises unless the graphs in floating point run as the fit does."""
     fit, scorer = learned.fits[-1], learned.scorer
-    classifier = scorer.classifier(fit.to_onnx())
-    graphs = classifier.SerializeToString(), scorer.u_scorer.SerializeToString()
-    # On the CPU whatever trained it: that is the reference for every other device.
-    model = Model(*graphs, examples.schema, device="cpu")
+    head, u_scorer = scorer.classifier(fit.to_onnx()), scorer.u_scorer.SerializeToString()
     train = fit.rows.train
     sample = train[np.linspace(0, len(train) - 1, max(BATCH_SIZES)).astype(int)]
+    expected = {size: scorer(fit.predict_uncached(sample[:size])) for size in BATCH_SIZES}
+
+    backbones, quantised = fit.backbones, None
+    if backbones and backbones.quantised:
+        quantised = backbones.quantised.ahead_of(head)
+    classifier = backbones.exact.ahead_of(head) if backbones else head.SerializeToString()
+    # On the CPU whatever trained it: that is the reference for every other device.
+    model = Model(classifier, u_scorer, examples.schema, device="cpu")
     for size in BATCH_SIZES:
         batch = examples.schema.collate(examples.encoded(sample[:size]))
-        check_parity(model.graphs.run(batch), scorer(fit.predict_uncached(sample[:size])))
-    return graphs, model
+        check_parity(model.graphs.run(batch), expected[size])
+    return Exported(classifier, u_scorer, quantised)
+
+
+def export(learned: Learned, examples: Examples) -> tuple[tuple[bytes, bytes], Model]:
+    classifier, u_scorer, quantised = export_graphs(learned, examples)
+    graphs = quantised or classifier, u_scorer
+    return graphs, Model(*graphs, examples.schema, device="cpu")
 
 
 def check_parity(actual: Tensors, expected: Tensors) -> None:

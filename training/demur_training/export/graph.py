@@ -132,10 +132,11 @@ class Graph:
 class Session:
     """Runs a graph on the CPU, on any number of rows."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
-        self._inputs = [each.name for each in model.graph.input]
-        self._outputs = [each.name for each in model.graph.output]
-        _, [self._session] = open_sessions([model.SerializeToString()], "cpu", threads=None)
+    def __init__(self, model: onnx.ModelProto | bytes) -> None:
+        content = model if isinstance(model, bytes) else model.SerializeToString()
+        _, [self._session] = open_sessions([content], "cpu", threads=None)
+        self._inputs = [each.name for each in self._session.get_inputs()]
+        self._outputs = [each.name for each in self._session.get_outputs()]
 
     def __call__(self, tensors: Tensors) -> Tensors:
         parts = []

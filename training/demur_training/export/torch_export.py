@@ -6,13 +6,17 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 import onnx
 import torch
+from numpy.typing import NDArray
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from demur.base.errors import BundleError
 from demur_training.export.graph import OPSET
+
+_LARGE_TABLE = 1_000_000
 
 
 @torch.no_grad()
@@ -23,10 +27,12 @@ def export_module(
     outputs: Sequence[str],
     *,
     has_length: bool = False,
+    tables: dict[str, NDArray[np.generic]] | None = None,
 ) -> onnx.ModelProto:
     """`example` needs two inputs or more, or the batch size is exported as a constant.
 
-    With `has_length`, the second axis varies too.
+    With `has_length`, the second axis varies too. Given `tables`, each large table of embeddings
+    goes there, and becomes an input of the graph.
     """
     axes = {0: "batch", 1: "length"} if has_length else {0: "batch"}
     try:
@@ -47,6 +53,13 @@ def export_module(
     assert program is not None
     # The metadata holds stack traces, with paths of the machine that trained.
     ClearMetadataAndDocStringPass()(program.model)
+    graph = program.model.graph
+    for name, value in list(graph.initializers.items()):
+        is_table = [use.node.op_type for use in value.uses()] == ["Gather"]
+        if tables is not None and is_table and value.const_value.size >= _LARGE_TABLE:
+            tables[name] = value.const_value.numpy()
+            graph.inputs.append(graph.initializers.pop(name))
+            value.const_value = None
     model: onnx.ModelProto = program.model_proto
     return model
 

@@ -79,6 +79,7 @@ class EnsembleFit(Fit):
         self.members, self.weights = members, weights
         self.lead = next(iter(members.values()))
         super().__init__(self.lead.rows, self.lead.labels)
+        self.backbones = self.lead.backbones
 
     def predict(self, rows: Indices) -> Predictions:
         return self._join([fit.predict(rows) for fit in self.members.values()])

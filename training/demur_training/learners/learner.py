@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -12,13 +12,24 @@ from scipy.special import softmax
 from demur.base.arrays import Indices
 from demur_training.data.predictions import Familiarity, Predictions, Singles
 from demur_training.data.splits import TRUSTED_FOLDS, Fold, Roles, no_rows
+from demur_training.export.backbone import Backbone
 
 FOLDS = 5
 _ENOUGH_HELD_OUT = 2000
 
 
+@dataclass(frozen=True)
+class Backbones:
+    """A frozen network in floating point, for a GPU, and perhaps in 8 bits, for a CPU."""
+
+    exact: Backbone
+    quantised: Backbone | None = None
+
+
 class Fit(ABC):
     """One trained classifier. It needs `predict` and `to_onnx`; the rest have defaults."""
+
+    backbones: Backbones | None = None  # With them, the graph takes their output as an input.
 
     def __init__(self, rows: Fold, labels: Indices) -> None:
         """`labels` are those of `rows.train`, corrected where the learner doubts them."""

@@ -14,8 +14,8 @@ from demur.data.disk_array import DiskArray
 from demur.inputs import InputSchema
 from demur_training.data.examples import Examples
 from demur_training.data.predictions import Familiarity
-from demur_training.export.backbone import ExportedBackbone
 from demur_training.export.graph import Step
+from demur_training.learners.learner import Backbones
 from demur_training.learners.neural.checkpoints import Checkpoints
 
 NO_INT8 = "--int8 is for images with a frozen, pretrained backbone, and for text"
@@ -102,7 +102,7 @@ class Plan:
     """A network to train, and what it reads.
 
     With a `scaling`, the inputs are its cached outputs, and only a head is trained. It reads the
-    `backbone`'s features or, without one, the encoded input.
+    features of the `backbones` or, without them, the encoded input.
     """
 
     inputs: NDArray[Any] | DiskArray
@@ -110,7 +110,7 @@ class Plan:
     recipe: Recipe
     familiarity: Familiarity
     scaling: Step | None = None
-    backbone: ExportedBackbone | None = None
+    backbones: Backbones | None = None
     is_pretrained: bool = False  # Whether the cached features are good for a linear model.
     has_seen_labels: bool = False  # Whether the cached features were tuned on the `pool`.
 

@@ -1,22 +1,23 @@
 """What frozen backbones and text encoders share: cached features, and a head to train on them."""
 
+import logging
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from demur.base.arrays import Indices
 from demur.base.progress import track
-from demur.data.disk_array import DiskArray
+from demur.inputs import Batch
 from demur_training.data.examples import Examples
 from demur_training.data.predictions import Singles
-from demur_training.export.backbone import ExportedBackbone
+from demur_training.export.backbone import Backbone
+from demur_training.export.quantisation import quantise
+from demur_training.learners.learner import Backbones
 from demur_training.learners.neural.architecture import Recipe
 from demur_training.learners.neural.checkpoints import Checkpoints
 
-Inputs = NDArray[Any] | DiskArray
+logger = logging.getLogger(__name__)
 
 HEAD_WIDTH = 512
 HEAD_RECIPE = Recipe(
@@ -32,23 +33,23 @@ HEAD_RECIPE = Recipe(
 
 _AT_ONCE = 256
 _SCALE_SAMPLE = 20_000
-_QUANTISING_INPUTS = 128
+_QUANTISING_INPUTS = 64
+_CHECKING_INPUTS = 16
+_MOST_ROUNDING = 0.25  # As a share of the features' spread. DINOv2-S has half of it.
 
 
 def extract(
-    backbone: Callable[[NDArray[Any]], Singles],
-    inputs: Inputs,
-    checkpoints: Checkpoints,
+    features_of: Callable[[Indices], Singles], count: int, checkpoints: Checkpoints
 ) -> Singles:
-    """(n, features), for every input."""
-    chunks = np.split(np.arange(len(inputs)), range(_AT_ONCE, len(inputs), _AT_ONCE))
+    """(count, features), for every example."""
+    chunks = np.split(np.arange(count), range(_AT_ONCE, count, _AT_ONCE))
     for number, chunk in enumerate(track(chunks, "Extracting features", len(chunks))):
         done = checkpoints.load(f"features-{number}")
         if done is None:
-            done = torch.from_numpy(backbone(inputs[chunk]))
+            done = torch.from_numpy(features_of(chunk))
             checkpoints.save(f"features-{number}", done)
         if not number:
-            features = np.empty((len(inputs), done.shape[1]), np.float32)
+            features = np.empty((count, done.shape[1]), np.float32)
         features[chunk] = done.numpy()
     return features
 
@@ -58,6 +59,27 @@ def scale_sample(features: Singles, pool: Indices) -> Singles:
     return features[pool[:: len(pool) // _SCALE_SAMPLE + 1]]
 
 
-def quantise(backbone: ExportedBackbone, examples: Examples, pool: Indices) -> ExportedBackbone:
-    sample = np.random.default_rng(0).permutation(pool)[:_QUANTISING_INPUTS]
-    return backbone.quantised(examples.tensors[sample])
+def extract_on_cpu(backbones: Backbones, examples: Examples, checkpoints: Checkpoints) -> Singles:
+    """The head then learns from the features that a CPU will serve it."""
+    features = (backbones.quantised or backbones.exact).open()
+    return extract(
+        lambda rows: features(Batch.of(examples.encoded(rows))), len(examples), checkpoints
+    )
+
+
+def in_both_precisions(
+    exact: Backbone, examples: Examples, pool: Indices, int8: bool | None
+) -> Backbones:
+    """With `int8` left to us, a backbone that rounding changes much stays in floating point."""
+    if int8 is False:
+        return Backbones(exact)
+    rows = np.random.default_rng(0).permutation(pool)
+    quantised = quantise(exact, Batch.of(examples.encoded(rows[:_QUANTISING_INPUTS])))
+    if int8 is None:
+        sample = Batch.of(examples.encoded(rows[-_CHECKING_INPUTS:]))
+        expected, found = exact.open()(sample), quantised.open()(sample)
+        error = np.median(np.abs(found - expected)) / np.median(np.abs(expected - expected.mean(0)))
+        if not error <= _MOST_ROUNDING:
+            logger.info("Keeping to floating point, since 8 bits change this model's features")
+            return Backbones(exact)
+    return Backbones(exact, quantised)

@@ -19,9 +19,9 @@ from demur.base.errors import DeviceError
 from demur.base.machine import usable_cpus
 from demur.bundle.format import sha256
 from demur.data import Dataset
-from demur.data.disk_array import DiskArray
-from demur.inputs import ImageSchema, InputKind, TableSchema
+from demur.inputs import Batch, ImageSchema, InputKind, TableSchema
 from demur.runtime.devices import DeviceName, check_device_name
+from demur_training.data.examples import Examples
 from demur_training.data.options import TrainingOptions
 from demur_training.data.predictions import MC_PASSES, Predictions, Singles
 from demur_training.data.preparation import Prepared
@@ -49,12 +49,12 @@ ARCHITECTURES: dict[type[InputKind], Callable[[Dataset, TrainingOptions, bool], 
 class NeuralLearner(Learner):
     """Every fit is a new network, from the same seed."""
 
-    def __init__(self, job: Job, method: type[Method], tensors: NDArray[Any] | DiskArray) -> None:
-        """`tensors` are the examples as serving encodes them, ahead of any cached trunk."""
+    def __init__(self, job: Job, method: type[Method], examples: Examples | None = None) -> None:
+        """The `examples` are needed only to export a fit."""
         super().__init__(job.plan.familiarity)
         self.job = job
         self.method = method
-        self.tensors = tensors
+        self.examples = examples
 
     @classmethod
     def create(
@@ -75,7 +75,7 @@ class NeuralLearner(Learner):
         epochs = options.epochs or plan.recipe.epochs_for(len(pool))
         labels = torch.from_numpy(examples.labels)
         job = Job(plan, labels, data.roles, epochs, options.seed, device, checkpoints)
-        return cls(job, METHODS[options.method], examples.tensors)
+        return cls(job, METHODS[options.method], examples)
 
     def folds(self, roles: Roles) -> list[Fold]:
         if len(roles.trusted) and not self.method.trains_on_validation:
@@ -117,7 +117,8 @@ class NeuralFit(Fit):
         self, learner: NeuralLearner, rows: Fold, network: Network, method: Method, epochs: int
     ) -> None:
         super().__init__(rows, method.believed_labels().numpy())
-        self._job, self._plan, self._tensors = learner.job, learner.job.plan, learner.tensors
+        self._job, self._plan, self._examples = learner.job, learner.job.plan, learner.examples
+        self.backbones = self._plan.backbones
         self.network, self.method, self.epochs = network, method, epochs
         torch.manual_seed(self._job.seed)  # The same dropout masks for every fit.
         self.served = ServedNetwork(network, method.own_score(network)).eval()
@@ -128,9 +129,7 @@ class NeuralFit(Fit):
 
     @torch.no_grad()
     def predict_uncached(self, rows: Indices) -> Predictions:
-        inputs = self._tensors[rows]
-        if self._plan.backbone:
-            inputs = self._plan.backbone(inputs)
+        inputs = self._unscaled(rows)
         if self._plan.scaling:
             inputs = evaluate(self._plan.scaling, inputs)
         return Predictions(*(each.numpy() for each in self.served(torch.from_numpy(inputs))))
@@ -145,10 +144,7 @@ class NeuralFit(Fit):
 
     def to_onnx(self) -> onnx.ModelProto:
         plan, graph, rows = self._plan, Graph(), np.arange(3)
-        if plan.backbone:
-            inputs = graph.include(plan.backbone.graph)[FEATURES]
-        else:
-            inputs = graph.input("input", self._tensors[rows][0])
+        inputs = graph.input(FEATURES if self.backbones else "input", self._unscaled(rows[:1])[0])
         if plan.scaling:
             inputs = plan.scaling(graph, inputs)
         example, names = (
@@ -157,6 +153,11 @@ class NeuralFit(Fit):
         )
         network = export_module(self.served, (example,), ["input"], names)
         return graph.finish(graph.include(network, input=inputs))
+
+    def _unscaled(self, rows: Indices) -> NDArray[Any]:
+        assert self._examples is not None
+        batch = Batch.of(self._examples.encoded(rows))
+        return self.backbones.exact.open()(batch) if self.backbones else batch.tensor
 
     def _infer(self, rows: Indices) -> tuple[Tensor, Tensor]:
         features, hidden = self._job.infer(self.network.to(self._job.device), rows)

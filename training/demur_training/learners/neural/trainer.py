@@ -62,9 +62,10 @@ class Job:
     @torch.no_grad()
     def infer(self, network: Network, rows: Indices) -> tuple[Tensor, Tensor]:
         """Return the features and the last layer's input for many rows, on the CPU."""
-        parts = torch.from_numpy(rows).split(self.plan.recipe.batch_size)
-        batches = [self.batch(network, part) for part in parts]
-        features, hidden = [b.features for b in batches], [b.hidden for b in batches]
+        size = self.plan.recipe.batch_size
+        parts = (self.plan.inputs[part] for part in np.split(rows, range(size, len(rows), size)))
+        features = [network.trunk(torch.from_numpy(part).to(self.device)) for part in parts]
+        hidden = [network.hidden(each) for each in features]
         return torch.cat(features).cpu(), torch.cat(hidden).cpu()
 
 

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
+from numpy.typing import NDArray
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from torch import Tensor, nn
 
@@ -29,6 +31,7 @@ _REVISIONS = {
     MULTILINGUAL: "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
 }
 _OPTIONAL_FILES = ("modules.json", "config_sentence_transformers.json", "sentence_bert_config.json")
+_SAMPLE = "My Parcel is late"
 _MOST_TOKENS = 256
 _LEAST_ENGLISH = 0.17  # The share of its commonest words. Other languages reach about a tenth.
 _TUNING_EPOCHS, _TUNING_BATCH, _TUNING_RATE = 3, 32, 5e-5
@@ -58,7 +61,7 @@ class Encoder(nn.Module):
         except Exception as error:  # transformers, the hub and the network each raise their own.
             cause = str(error).partition("\n")[0]
             raise SettingsError(
-                f"cannot load the text encoder {name}: {cause.rstrip('.')}. Without a network, give "
+                f"cannot load the text encoder {name} ({cause}). Without a network, give "
                 "--text-model FOLDER, or --text-model none for n-grams alone, which err more."
             ) from error
         logger.info("Reading text with %s", name)
@@ -67,23 +70,29 @@ class Encoder(nn.Module):
         self.max_tokens: int = min(limits)
         self.prefix = _prompt(model, name)
         self._padding: int = model.tokenizer.pad_token_id or 0
-        sample = model.preprocess(["a"], prompt=self.prefix)
-        self._prompt_length = sample.get("prompt_length", 0)  # Some models do not pool the prompt.
-        plain = model.tokenizer.backend_tokenizer.encode(self.prefix + "a").ids
-        if sample["input_ids"].tolist() != [plain]:
-            raise SettingsError(f"{name} puts text in a template, which Demur cannot serve")
+        self._prompt_length = model.preprocess([""], prompt=self.prefix).get("prompt_length", 0)
+
+        expected = model.encode(
+            _SAMPLE, prompt=self.prefix, normalize_embeddings=True, show_progress_bar=False
+        )
+        ids = model.tokenizer.backend_tokenizer.encode(self.prefix + _SAMPLE).ids
         with torch.no_grad():
-            self.width: int = self(sample["input_ids"] + 1).shape[1]
+            found = self(torch.tensor([ids]) + 1)[0]
+        if not np.allclose(found, expected, atol=1e-4):  # As when text goes into a chat template.
+            raise SettingsError(f"Demur cannot read text as {name} does; give another --text-model")
+        self.width = len(found)
 
     def forward(self, tokens: Tensor) -> Tensor:
         is_token = tokens > 0
-        features = {
-            "input_ids": torch.where(is_token, tokens - 1, self._padding),
-            "attention_mask": is_token.long(),
-            "prompt_length": self._prompt_length,
-        }
-        embedding = self.model(features)[EMBEDDING][:, : self.model.truncate_dim]
-        return nn.functional.normalize(embedding, dim=1)
+        ids = torch.where(is_token, tokens - 1, self._padding)
+        features = {"input_ids": ids, "attention_mask": is_token.long()}
+        for module in self.model:
+            # Pooling's own way to leave out the prompt cannot be exported.
+            if not getattr(module, "include_prompt", True):
+                places = torch.arange(tokens.shape[1], device=tokens.device)
+                features["attention_mask"] = (is_token & (places >= self._prompt_length)).long()
+            features = module(features)
+        return nn.functional.normalize(features[EMBEDDING][:, : self.model.truncate_dim], dim=1)
 
     def fine_tune(self, tokens: Tensor, labels: Tensor, device: torch.device) -> None:
         """Train it under a linear layer, which is then thrown away."""
@@ -106,9 +115,12 @@ class Encoder(nn.Module):
             optimiser.step()
         self.cpu().eval()
 
-    def to_onnx(self) -> onnx.ModelProto:
-        example = torch.ones(3, 7, dtype=torch.int64).tril(4)  # Padded, as batches are.
-        return export_module(self.eval(), (example,), [TOKENS], [EMBEDDING], has_length=True)
+    def to_onnx(self, tables: dict[str, NDArray[np.generic]] | None = None) -> onnx.ModelProto:
+        """`tables` is as for `export_module`."""
+        example = (torch.ones(3, 7, dtype=torch.int64).tril(4),)  # Padded, as batches are.
+        return export_module(
+            self.eval(), example, [TOKENS], [EMBEDDING], has_length=True, tables=tables
+        )
 
 
 def _load(name: str) -> Any:
@@ -123,7 +135,9 @@ def _load(name: str) -> Any:
     disable_progress_bar()
     with quiet():
         options = {"dtype": torch.float32}
-        return SentenceTransformer(name, device="cpu", revision=revision, model_kwargs=options).eval()
+        return SentenceTransformer(
+            name, device="cpu", revision=revision, model_kwargs=options
+        ).eval()
 
 
 def _fetch_if_present(name: str, file: str, revision: str | None) -> None:

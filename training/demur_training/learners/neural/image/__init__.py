@@ -4,11 +4,7 @@ from demur.base.errors import SettingsError
 from demur.data import Dataset
 from demur_training.data.options import TrainingOptions
 from demur_training.learners.neural.architecture import NO_INT8, Architecture
-from demur_training.learners.neural.image.backbones import (
-    FineTuned,
-    Frozen,
-    Quantised,
-)
+from demur_training.learners.neural.image.backbones import FineTuned, Frozen
 from demur_training.learners.neural.image.small_cnn import SMALL_CNN, SmallCnn
 
 
@@ -27,5 +23,6 @@ def image_architecture(
     name = options.backbone
     if options.fine_tune:
         return FineTuned(name, dataset, options.image_size)
-    frozen = Quantised if options.int8 else Frozen
-    return frozen(name, dataset, options.image_size, knows_traffic=has_validation)
+    return Frozen(
+        name, dataset, options.image_size, knows_traffic=has_validation, int8=options.int8
+    )

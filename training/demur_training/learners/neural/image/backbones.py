@@ -1,30 +1,33 @@
 """Pretrained timm backbones: frozen, with a head on their cached features, or fine-tuned."""
 
 import copy
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from demur.base.arrays import Indices
-from demur.base.errors import SettingsError, suggestion
+from demur.base.errors import BundleError, SettingsError, suggestion
 from demur.data import Dataset
-from demur.inputs import ImageSchema
+from demur.inputs import Batch, ImageSchema
 from demur_training.data.examples import Examples
 from demur_training.data.predictions import Singles
-from demur_training.export.backbone import ExportedBackbone
+from demur_training.export.backbone import FEATURES, Backbone
 from demur_training.export.graph import evaluate
+from demur_training.export.torch_export import export_module
 from demur_training.learners.neural.architecture import LastLayer, Network, Plan, Recipe
 from demur_training.learners.neural.checkpoints import Checkpoints
 from demur_training.learners.neural.frozen import (
     HEAD_RECIPE,
     HEAD_WIDTH,
-    Inputs,
     extract,
-    quantise,
+    extract_on_cpu,
+    in_both_precisions,
     scale_sample,
 )
 from demur_training.learners.neural.image import pixels
@@ -35,8 +38,6 @@ from demur_training.learners.steps import RootScale, Standardise
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 _PINNED = {DEFAULT_BACKBONE: f"timm/{DEFAULT_BACKBONE}@4610ca143709d58a633b6397a74412c2c3842454"}
 _SMALLEST_SIZE, _LARGEST_SIZE = 112, 224
-_LARGEST_DINOV2_SIZE = 126  # Nine patches across, which take about as long as ResNet-18 at 224.
-
 
 _FINE_TUNE_RECIPE = Recipe(
     learning_rate=2e-3,
@@ -48,16 +49,18 @@ _FINE_TUNE_RECIPE = Recipe(
     max_epochs=10,
 )
 _SCALED_AT_ONCE = 4096
-_GPU_BATCH = 32
+_TORCH_BATCH = 32
 
 
 class _Pretrained:
+    largest_dinov2_size: ClassVar[int]
+
     def __init__(self, name: str | None, dataset: Dataset, image_size: int | None) -> None:
         self.name = name = name or DEFAULT_BACKBONE
         backbone = _load(name)
         config = backbone.pretrained_cfg
         survey = pixels.survey(dataset)
-        size = image_size or _usual_size(config, survey.side)
+        size = image_size or self._usual_size(config, survey.side)
         self.schema = ImageSchema(
             size=size, whole_image=True, bits=survey.bits, target=dataset.target
         )
@@ -81,18 +84,19 @@ class _Pretrained:
         self.extractor = nn.Sequential(Normalise(config["mean"], config["std"]), stages).eval()
         self.familiarity = pixels.image_familiarity(stages.early_features, self.pooled)
 
-
-def _usual_size(config: dict[str, Any], side: int) -> int:
-    """Twice the images' own, within limits, unless the backbone knows only one size."""
-    is_dinov2 = "dinov2" in config["architecture"]
-    if config.get("fixed_input_size") and not is_dinov2:
-        return int(config["input_size"][-1])
-    largest = _LARGEST_DINOV2_SIZE if is_dinov2 else _LARGEST_SIZE
-    return min(max(2 * side, _SMALLEST_SIZE), largest)
+    def _usual_size(self, config: dict[str, Any], side: int) -> int:
+        """Twice the images' own, within limits, unless the backbone knows only one size."""
+        is_dinov2 = "dinov2" in config["architecture"]
+        if config.get("fixed_input_size") and not is_dinov2:
+            return int(config["input_size"][-1])
+        largest = self.largest_dinov2_size if is_dinov2 else _LARGEST_SIZE
+        return min(max(2 * side, _SMALLEST_SIZE), largest)
 
 
 class Frozen(_Pretrained):
     """The backbone runs once, and only a head is trained."""
+
+    largest_dinov2_size = 182  # 13 patches across. In 8 bits, as fast as 9 in floating point.
 
     def __init__(
         self,
@@ -101,40 +105,49 @@ class Frozen(_Pretrained):
         image_size: int | None,
         *,
         knows_traffic: bool = False,
+        int8: bool | None = None,
     ) -> None:
         """With a sample of the traffic in hand, there is no change of style to guard against."""
         super().__init__(name, dataset, image_size)
         self.knows_traffic = knows_traffic
+        self._int8 = int8 if self.is_transformer else bool(int8)
 
     def plan(
         self, examples: Examples, pool: Indices, checkpoints: Checkpoints, device: torch.device
     ) -> Plan:
-        backbone = self.export(examples, pool)
-        features = self.features(examples.tensors, backbone, checkpoints, device)
-        return replace(self.plan_head(features, pool, len(examples.classes)), backbone=backbone)
+        backbones = in_both_precisions(self.export(), examples, pool, self._int8)
+        if device.type == "cpu":
+            features = extract_on_cpu(backbones, examples, checkpoints)
+        else:
+            in_torch = self.in_torch(device)
+            features = extract(
+                lambda rows: in_torch(examples.tensors[rows]), len(examples), checkpoints
+            )
+        return replace(self.plan_head(features, pool, len(examples.classes)), backbones=backbones)
 
-    def export(self, examples: Examples, pool: Indices) -> ExportedBackbone:
-        return ExportedBackbone.of(self.extractor, self.schema)
+    def export(self) -> Backbone:
+        random = np.random.default_rng(0)
+        sample = Batch.of([self.schema.synthetic(random) for _ in range(3)])
+        example = (torch.from_numpy(sample.tensor[:2]),)
+        exported = Backbone(
+            export_module(self.extractor, example, ["input"], [FEATURES]), self.schema
+        )
+        expected = self.in_torch(torch.device("cpu"))(sample.tensor)
+        if not np.abs(exported.open()(sample) - expected).max() <= 1e-2 * expected.std():
+            raise BundleError(f"in ONNX, {self.name} differs from torch; try another backbone")
+        return exported
 
-    def features(
-        self,
-        images: Inputs,
-        exported: ExportedBackbone,
-        checkpoints: Checkpoints,
-        device: torch.device,
-    ) -> Singles:
-        """(n, width), for every image."""
-        if device.type == "cpu" or isinstance(self, Quantised):
-            return extract(exported, images, checkpoints)
+    def in_torch(self, device: torch.device) -> Callable[[NDArray[Any]], Singles]:
+        """Return a function from images to their (n, width) features."""
         backbone = copy.deepcopy(self.extractor)
         backbone.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
         @torch.no_grad()
-        def on_device(images: NDArray[Any]) -> Singles:
-            batches = torch.from_numpy(images).split(_GPU_BATCH)
+        def features(images: NDArray[Any]) -> Singles:
+            batches = torch.from_numpy(images).split(_TORCH_BATCH)
             return torch.cat([backbone(batch.to(device)).cpu() for batch in batches]).numpy()
 
-        return extract(on_device, images, checkpoints)
+        return features
 
     def plan_head(self, features: Singles, pool: Indices, classes: int) -> Plan:
         """Scale the (n, width) features in place, and plan the head that trains on them."""
@@ -153,15 +166,10 @@ class Frozen(_Pretrained):
         return Plan(features, build, HEAD_RECIPE, self.familiarity, scaling, is_pretrained=True)
 
 
-class Quantised(Frozen):
-    """All that follows the backbone is fitted on its 8-bit features."""
-
-    def export(self, examples: Examples, pool: Indices) -> ExportedBackbone:
-        return quantise(super().export(examples, pool), examples, pool)
-
-
 class FineTuned(_Pretrained):
     """The backbone trains too, more slowly than the last layer."""
+
+    largest_dinov2_size = 126
 
     def plan(
         self, examples: Examples, pool: Indices, checkpoints: Checkpoints, device: torch.device

@@ -56,11 +56,12 @@ class Normalise(nn.Module):
 
     def __init__(self, mean: Sequence[float], deviation: Sequence[float]) -> None:
         super().__init__()
-        self.register_buffer("mean", 255 * torch.tensor(mean))
-        self.register_buffer("deviation", 255 * torch.tensor(deviation))
+        self.register_buffer("mean", 255 * torch.tensor(mean)[:, None, None])
+        self.register_buffer("deviation", 255 * torch.tensor(deviation)[:, None, None])
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return ((pixels.float() - self.mean) / self.deviation).permute(0, 3, 1, 2)
+        # With channels last, ONNX Runtime would work through three values at a time.
+        return (pixels.float().permute(0, 3, 1, 2) - self.mean) / self.deviation
 
 
 class RandomShift(nn.Module):

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-import onnx
 import torch
+from numpy.typing import NDArray
 from sklearn.utils.extmath import randomized_svd
 from torch import nn
 
@@ -15,15 +15,15 @@ from demur.inputs import TableSchema
 from demur_training.data.examples import Examples
 from demur_training.data.options import TrainingOptions
 from demur_training.data.predictions import FAMILIAR_ROWS, Familiarity, Singles, View
-from demur_training.export.backbone import FEATURES, ExportedBackbone
+from demur_training.export.backbone import FEATURES, Backbone
 from demur_training.export.graph import Graph, evaluate
 from demur_training.learners.neural.architecture import LastLayer, Network, Plan
 from demur_training.learners.neural.checkpoints import Checkpoints
 from demur_training.learners.neural.frozen import (
     HEAD_RECIPE,
     HEAD_WIDTH,
-    extract,
-    quantise,
+    extract_on_cpu,
+    in_both_precisions,
     scale_sample,
 )
 from demur_training.learners.steps import RowEncoder, Standardise
@@ -62,10 +62,11 @@ class TextNetwork:
             tokens = examples.tensors[pool][:, columns:][:, : self._encoder.max_tokens]
             labels = torch.from_numpy(examples.labels[pool])
             self._encoder.fine_tune(torch.from_numpy(tokens).long(), labels, device)
-        reader = ExportedBackbone(self._reader(examples, pool), examples.schema)
-        if options.int8:
-            reader = quantise(reader, examples, pool)
-        read = extract(reader, examples.tensors, checkpoints)
+        int8 = options.int8
+        if int8 is None and (options.fine_tune or not self._encoder):
+            int8 = False
+        readers = in_both_precisions(self._reader(examples, pool), examples, pool, int8)
+        read = extract_on_cpu(readers, examples, checkpoints)
         scaling = _Scaling(examples, scale_sample(read, pool))
         features, width = evaluate(scaling.add_to, read), read.shape[1] - columns - 1
 
@@ -74,7 +75,7 @@ class TextNetwork:
             last = LastLayer(HEAD_WIDTH, len(examples.classes), dropout=0.5)
             return Network(nn.Identity(), nn.Sequential(*layers), last, features.shape[1])
 
-        # Beside other columns, text may be left out, so only they can make a row unfamiliar.
+        # Beside other columns, text may be empty, so only they can make a row unfamiliar.
         familiarity = replace(FAMILIAR_ROWS, views=(View(start=width + 1),))
         if all(column.type == "text" for column in self.schema.columns):
             familiarity = Familiarity(_FAMILIAR_TEXTS, (View(stop=width), View(width, width + 1)))
@@ -84,25 +85,27 @@ class TextNetwork:
             HEAD_RECIPE,
             familiarity,
             scaling.add_to,
-            reader,
+            readers,
             is_pretrained=True,
             has_seen_labels=options.fine_tune,
         )
 
-    def _reader(self, examples: Examples, pool: Indices) -> onnx.ModelProto:
+    def _reader(self, examples: Examples, pool: Indices) -> Backbone:
         """Without an encoder, the embedding is the main directions of the n-grams."""
         texts = texts_of(examples, pool)
         vocabulary = Vocabulary(texts, 1 if self._encoder else _TOPICS)
         graph = Graph()
+        tables: dict[str, NDArray[np.generic]] = {}
         places = vocabulary.add_places(graph)
         if self._encoder:
-            embedding = graph.include(self._encoder.to_onnx())[EMBEDDING]
+            embedding = graph.include(self._encoder.to_onnx(tables))[EMBEDDING]
         else:
             topics = randomized_svd(vocabulary.matrix(texts), _TOPICS, random_state=0)[2]
             embedding = vocabulary.add_product(graph, places, topics.T.astype(np.float16))
         row = graph.input("input", examples.entries(pool[:1])[0])
         parts = embedding, vocabulary.add_unknown_share(graph, places), row
-        return graph.finish({FEATURES: graph.add("Concat", *parts, axis=1)})
+        model = graph.finish({FEATURES: graph.add("Concat", *parts, axis=1)})
+        return Backbone(model, examples.schema, tables)
 
 
 class _Scaling:
