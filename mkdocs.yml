@@ -18,6 +18,7 @@ nav:
       - training.md
       - text.md
       - wrapping.md
+      - notebook.md
       - policy.md
       - serving.md
       - console.md

@@ -34,6 +34,17 @@ def environment(**variables):
     return inherited | database | variables
 
 
+def ray_on_loopback(home):
+    """The variables under which Ray calls no other machine."""
+    # Without this file, Ray asks cloud metadata addresses where it runs, reporting or not.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return {
+        "HOME": str(home),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps Ray on loopback.
+    }
+
+
 def demur(*arguments, **variables):
     """Run the command to its end, in a process of its own. Python's own variables come too late."""
     with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,5 @@
 """Write CSV files that a spreadsheet opens as text, and never runs as formulas."""
 
-import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
+from pydantic_core import to_json
 
 from demur.base.errors import SettingsError
 from demur.base.files import atomically
@@ -72,6 +72,7 @@ def new_csv(path: Path) -> Iterator[Callable[[Mapping[str, NDArray[Any]]], None]
 def _written(column: NDArray[Any]) -> list[str]:
     values = column.tolist()
     if column.dtype != object:
-        return ["" if math.isnan(value) else repr(value) for value in values]
+        # As in a reply, and several times as fast as `repr`.
+        return to_json(values).decode()[1:-1].replace("NaN", "").split(",")
     texts = {value: _quoted(value) for value in set(values)}
     return [texts[value] for value in values]
