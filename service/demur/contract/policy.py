@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from demur.contract.closed import Closed
+from demur.contract.promise import Promise
 from demur.contract.targets import TARGET_FIELDS, leading_target
 
 DEFAULT_COVERAGE = 0.8
@@ -265,7 +266,10 @@ class Effective(BaseModel):
     expected_coverage: float
     expected_error: float | None
     error_bound: float | None = Field(description="Also null under an adaptive policy.")
-    certified: bool = Field(description="Whether it meets `max_error` or `max_miss`.")
+    certified: bool = Field(
+        description="Whether it meets `max_error` or `max_miss`, and the promise is neither "
+        "`tightened` nor `broken`."
+    )
     model_version: str
     classes: dict[str, ClassEffect] = Field(default={}, description="By true class.")
     expected_cost: float | None = Field(default=None, description="For one input, under `costs`.")
@@ -276,6 +280,9 @@ class PolicyState(BaseModel):
     policy: Policy
     version: int
     effective: Effective
+    promise: Promise | None = Field(
+        default=None, description="Null if the policy names no rate, or is not yet in force."
+    )
 
 
 class PolicyChange(PolicyState):

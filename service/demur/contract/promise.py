@@ -45,8 +45,8 @@ class Promise(BaseModel):
         default=False, description="Whether referring more has failed to lower the audited error."
     )
     held_back: float = Field(
-        default=0, description="The share of recent inputs that the guard's rule would refer."
+        default=0, description="The share of inputs that the guard refers as `guarded`."
     )
     audit_rate: float = Field(description="In force. The guard raises it as coverage falls.")
-    certified_at: datetime = Field(description="When the model was calibrated.")
-    certified_cases: int = Field(description="On how many labelled cases.")
+    certified_at: datetime = Field(description="When these limits were certified on this model.")
+    certified_cases: int = Field(description="On how many calibration cases.")

@@ -1,4 +1,4 @@
-"""Count what reviewers' labels say of the decisions. Complaints count nowhere here."""
+"""Count what reviewers' labels say of the decisions. Complaints and repeats do not count."""
 
 from datetime import datetime
 
@@ -8,11 +8,11 @@ from demur.contract.decision_ids import earliest_id
 from demur.selection.audits import AuditCount, LabelCount
 from demur.store.database import Database
 from demur.store.tables import (
-    answer,
     decisions,
     is_audited,
     is_case,
     is_referred,
+    is_repeat,
     labels,
     of_decision,
     with_labels,
@@ -42,9 +42,9 @@ class Audits:
                 decisions.c.audit_probability.label("probability"),
                 func.count().label("sampled"),
                 func.count(reviewed).label("labelled"),
-                count_where(reviewed != answer).label("wrong"),
-                count_where(reviewed.is_(None) & (id < due)).label("overdue"),
-                count_where(labels.c.assisted).label("assisted"),
+                func.count().filter(reviewed != decisions.c.prediction).label("wrong"),
+                func.count().filter(reviewed.is_(None) & (id < due)).label("overdue"),
+                func.count().filter(labels.c.assisted).label("assisted"),
             )
             query = query.group_by(*keys, decisions.c.audit_probability).order_by(*keys)
             return [AuditCount(**row) for row in connection.execute(query).mappings()]
@@ -54,13 +54,15 @@ class Audits:
     ) -> list[LabelCount]:
         """Count one policy's labelled audits and referrals, by true class and outcome."""
         reviewed = labels.c.reviewed
-        outcome = case((is_referred, "referred"), (reviewed == answer, "right"), else_="wrong")
+        is_right = reviewed == decisions.c.prediction
+        outcome = case((is_referred, "referred"), (is_right, "right"), else_="wrong")
         # A subquery for each label, so that the cost follows the labels and not the whole log.
         found = select(outcome).where(
             of_decision(labels),
             decisions.c.model_version == model_version,
             decisions.c.policy_version == policy_version,
             is_case,
+            ~is_repeat,
         )
         labelled = (
             select(reviewed, found.scalar_subquery().label("outcome"))
@@ -83,9 +85,8 @@ class Audits:
             return connection.execute(query).scalar_one()
 
     def _ours_since(self, since: datetime) -> tuple[ColumnElement[bool], ...]:
-        return decisions.c.name == self._name, decisions.c.decision_id > earliest_id(since)
-
-
-def count_where(test: ColumnElement[bool]) -> ColumnElement[int]:
-    """Without FILTER, which SQLite lacks before 3.30."""
-    return func.count(case((test, 1)))
+        return (
+            decisions.c.name == self._name,
+            decisions.c.decision_id > earliest_id(since),
+            ~is_repeat,
+        )

@@ -54,7 +54,7 @@ class Edit:
 
     def append(self, state: PolicyState, author: str | None, note: str | None) -> PolicyChange:
         change = PolicyChange(**dict(state), time=datetime.now(UTC), author=author, note=note)
-        row = change.model_dump() | {"name": self._policies.name}
+        row = change.model_dump(exclude={"promise"}) | {"name": self._policies.name}
         self._connection.execute(policy_changes.insert(), row)
         return change
 
