@@ -17,7 +17,7 @@ from demur.base.arrays import Indices
 from demur.base.errors import DataError
 from demur.data import Dataset, class_indices, read_for_model, read_for_training
 from demur.data.checks import Inspected
-from demur.data.checks.repeats import find_clusters
+from demur.data.checks.groups import find_clusters
 from demur_training.data.splits import part_of
 from demur_training.learners.neural.image.backbones import Frozen
 

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from scipy.special import log_softmax
 
 from demur.base.arrays import Floats, Indices
-from demur.inputs import InputSchema
+from demur.inputs import InputSchema, columns_of
 from demur.inputs.table.columns import CategoryColumn
 from demur_training.data.predictions import Singles
 from demur_training.data.temperature import fit_temperature
@@ -59,7 +59,7 @@ class RowEncoder:
     def __init__(self, schema: InputSchema, sample: Singles) -> None:
         self.number_columns: list[int] = []
         flags: list[tuple[int, float]] = []
-        for position, column in enumerate(schema.columns):
+        for position, column in enumerate(columns_of(schema)):
             if isinstance(column, CategoryColumn):
                 codes = range(1 if column.has_missing else 2, min(column.code_count, _MOST_CODES))
                 flags += [(position, code) for code in codes]

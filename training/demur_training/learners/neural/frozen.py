@@ -8,7 +8,6 @@ import torch
 
 from demur.base.arrays import Indices
 from demur.base.progress import track
-from demur.inputs import Batch
 from demur_training.data.examples import Examples
 from demur_training.data.predictions import Singles
 from demur_training.export.backbone import Backbone
@@ -62,9 +61,7 @@ def scale_sample(features: Singles, pool: Indices) -> Singles:
 def extract_on_cpu(backbones: Backbones, examples: Examples, checkpoints: Checkpoints) -> Singles:
     """The head then learns from the features that a CPU will serve it."""
     features = (backbones.quantised or backbones.exact).open()
-    return extract(
-        lambda rows: features(Batch.of(examples.encoded(rows))), len(examples), checkpoints
-    )
+    return extract(lambda rows: features(examples.encoded(rows)), len(examples), checkpoints)
 
 
 def in_both_precisions(
@@ -74,9 +71,9 @@ def in_both_precisions(
     if int8 is False:
         return Backbones(exact)
     rows = np.random.default_rng(0).permutation(pool)
-    quantised = quantise(exact, Batch.of(examples.encoded(rows[:_QUANTISING_INPUTS])))
+    quantised = quantise(exact, examples.encoded(rows[:_QUANTISING_INPUTS]))
     if int8 is None:
-        sample = Batch.of(examples.encoded(rows[-_CHECKING_INPUTS:]))
+        sample = examples.encoded(rows[-_CHECKING_INPUTS:])
         expected, found = exact.open()(sample), quantised.open()(sample)
         error = np.median(np.abs(found - expected)) / np.median(np.abs(expected - expected.mean(0)))
         if not error <= _MOST_ROUNDING:

@@ -3,7 +3,7 @@
 import logging
 import re
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self, cast
@@ -18,8 +18,6 @@ from demur.base.arrays import Indices
 from demur.base.errors import DeviceError
 from demur.base.machine import usable_cpus
 from demur.bundle.format import sha256
-from demur.data import Dataset
-from demur.inputs import Batch, ImageSchema, InputKind, TableSchema
 from demur.runtime.devices import DeviceName, check_device_name
 from demur_training.data.examples import Examples
 from demur_training.data.options import TrainingOptions
@@ -32,18 +30,10 @@ from demur_training.export.torch_export import export_module
 from demur_training.learners.learner import Fit, Learner
 from demur_training.learners.neural.architecture import Architecture, Network
 from demur_training.learners.neural.checkpoints import Checkpoints
-from demur_training.learners.neural.image import image_architecture
 from demur_training.learners.neural.methods import METHODS, Method
-from demur_training.learners.neural.table import table_architecture
 from demur_training.learners.neural.trainer import Job, Trainer
 
 logger = logging.getLogger(__name__)
-
-# Each chooses a network for the data and the options, given whether there is validation data.
-ARCHITECTURES: dict[type[InputKind], Callable[[Dataset, TrainingOptions, bool], Architecture]] = {
-    ImageSchema: image_architecture,
-    TableSchema: table_architecture,
-}
 
 
 class NeuralLearner(Learner):
@@ -156,7 +146,7 @@ class NeuralFit(Fit):
 
     def _unscaled(self, rows: Indices) -> NDArray[Any]:
         assert self._examples is not None
-        batch = Batch.of(self._examples.encoded(rows))
+        batch = self._examples.encoded(rows)
         return self.backbones.exact.open()(batch) if self.backbones else batch.tensor
 
     def _infer(self, rows: Indices) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,6 @@ from onnx import TensorProto, helper
 from scipy.sparse import csr_array
 
 from demur.base.arrays import Indices
-from demur.inputs import TableSchema
 from demur.inputs.table.text import FIRST_WORD_ID, NGRAMS, ngram_ids
 from demur_training.data.examples import Examples
 from demur_training.export.graph import ML_DOMAIN, Graph
@@ -23,10 +22,7 @@ _TINY = 1e-12
 
 def texts_of(examples: Examples, rows: Indices) -> list[str]:
     """As the model reads them."""
-    schema, tensors = examples.schema, np.asarray(examples.tensors)
-    assert isinstance(schema, TableSchema)
-    assert schema.text
-    return [schema.text.decode(tensors[row, len(schema.columns) :]) for row in rows]
+    return [text.letters for row in rows if (text := examples.texts[row])]
 
 
 class Vocabulary:

@@ -12,6 +12,7 @@ from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifie
 
 from demur.base.arrays import Floats, Indices
 from demur.base.machine import usable_cpus
+from demur.inputs import columns_of
 from demur_training.data.examples import Examples
 from demur_training.data.predictions import FAMILIAR_ROWS, Predictions
 from demur_training.data.splits import Fold
@@ -59,7 +60,7 @@ class _TreeFit(Fit):
         labels = examples.labels[rows.train]
         super().__init__(rows, labels)
         self.encode = TargetStatistics(
-            examples.schema.columns, examples.entries(rows.train), labels, learner.seed
+            columns_of(examples.schema), examples.entries(rows.train), labels, learner.seed
         )
         # (classes of the trees, all classes): a fold may lack a rare one.
         self._placement = np.eye(len(examples.classes), dtype=np.float32)[np.unique(labels)]

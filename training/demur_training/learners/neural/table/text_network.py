@@ -11,7 +11,7 @@ from torch import nn
 from demur.base.arrays import Indices
 from demur.base.errors import SettingsError
 from demur.data import Dataset
-from demur.inputs import TableSchema
+from demur.inputs import TableSchema, columns_of
 from demur_training.data.examples import Examples
 from demur_training.data.options import TrainingOptions
 from demur_training.data.predictions import FAMILIAR_ROWS, Familiarity, Singles, View
@@ -30,6 +30,7 @@ from demur_training.learners.steps import RowEncoder, Standardise
 from demur_training.learners.text.encoder import EMBEDDING, choose_encoder
 from demur_training.learners.text.vocabulary import Vocabulary, texts_of
 
+_LANGUAGE_SAMPLE = 500
 _TOPICS = 128
 _FAMILIAR_TEXTS = 0.99
 _INPUT_DROPOUT = 0.2
@@ -41,8 +42,11 @@ class TextNetwork:
     def __init__(self, schema: TableSchema, dataset: Dataset, options: TrainingOptions) -> None:
         assert schema.text
         self._options = options
-        cells = (dataset.columns[c.name] for c in schema.columns if c.type == "text")
-        sample = [str(cell) for each in cells for cell in each[:: len(each) // 500 + 1]]
+        rows = range(0, len(dataset), len(dataset) // _LANGUAGE_SAMPLE + 1)
+        columns = [column for column in schema.columns if column.type == "text"]
+        sample = [
+            column.read(dataset.columns[column.name][row]) for column in columns for row in rows
+        ]
         self._encoder = encoder = choose_encoder(options.text_model, sample)
         if encoder:
             fields = {
@@ -59,7 +63,7 @@ class TextNetwork:
         options, columns = self._options, len(self.schema.columns)
         if self._encoder and options.fine_tune:
             torch.manual_seed(options.seed)
-            tokens = examples.tensors[pool][:, columns:][:, : self._encoder.max_tokens]
+            tokens = np.stack([text.tokens for row in pool if (text := examples.texts[row])])
             labels = torch.from_numpy(examples.labels[pool])
             self._encoder.fine_tune(torch.from_numpy(tokens).long(), labels, device)
         int8 = options.int8
@@ -110,7 +114,7 @@ class TextNetwork:
 
 class _Scaling:
     def __init__(self, examples: Examples, sample: Singles) -> None:
-        columns = len(examples.schema.columns)
+        columns = len(columns_of(examples.schema))
         self._widths = [sample.shape[1] - columns, columns]
         self._of_text = Standardise(sample[:, :-columns])
         self._of_columns = RowEncoder(examples.schema, sample[:, -columns:])
