@@ -149,7 +149,7 @@ class Monitor:
     async def _count_classes(self, since: datetime) -> None:
         active, audited = self._reconciler.deployment, self.audited("policy")
         log = self._storage.audits
-        chance = active.policy.audit_rate * audited.labelled / max(audited.sampled, 1)
+        chance = (active.policy.audit_rate or 0) * audited.labelled / max(audited.sampled, 1)
         scope = (since, active.effective.model_version, active.version)
 
         def count() -> dict[str, AuditedClass]:

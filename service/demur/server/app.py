@@ -1,6 +1,5 @@
 """Assemble the FastAPI application, and give every error the same shape."""
 
-import logging
 import time
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -14,14 +13,12 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
 from demur.base.errors import DemurError, OverloadedError
+from demur.contract.open_inference import InferenceRequest
 from demur.engine.engine import Engine
 from demur.server.backoff import RETRY_AFTER_SECONDS, Backoff
 from demur.server.console import routes as console
 from demur.server.open_inference import routes as open_inference
-from demur.server.openapi import SECURITY_SCHEMES
 from demur.server.routes import health, model, predict, review
-
-logger = logging.getLogger(__name__)
 
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
@@ -34,9 +31,8 @@ CLIENT_CLOSED_REQUEST = 499
 class App(FastAPI):
     def __init__(self, engine: Engine) -> None:
         async def on_error(request: Request, error: Exception) -> Response:
-            if isinstance(error, OverloadedError):
-                await self._backoff.hold(request.scope)
-            return self.refusal(error, as_text=open_inference.is_protocol_request(request.scope))
+            as_text = open_inference.is_protocol_request(request.scope)
+            return await self.refuse(error, request.client, as_text=as_text)
 
         super().__init__(
             title="Demur",
@@ -51,26 +47,28 @@ class App(FastAPI):
         )
         self.engine = engine
         self._backoff = Backoff()
-        for routes in (console, predict, model, health, review, open_inference):
-            self.include_router(routes.router)
+        for router in (predict.router, *model.routers, health.router, review.router):
+            self.include_router(router)
+        for router in open_inference.routers:
+            self.include_router(router, tags=["Open Inference Protocol"])
+        self.include_router(console.router)
 
     def openapi(self) -> dict[str, Any]:
         schema = super().openapi()
-        schema["components"]["securitySchemes"] = SECURITY_SCHEMES
-        kind, forms = (
-            self.engine.deployment.model.schema,
-            schema["paths"]["/predict"]["post"]["requestBody"],
-        )
-        forms["content"]["application/json"]["example"] = {kind.json_field: kind.example()}
+        components = schema["components"]
+        components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        # Its route reads the body itself, since tensors may follow the JSON.
+        inference = InferenceRequest.model_json_schema(ref_template="#/components/schemas/{model}")
+        components["schemas"] |= inference.pop("$defs") | {"InferenceRequest": inference}
+        # Anyone may read the schema, and an example has the columns and real categories.
+        if not self.engine.settings.api_key:
+            kind = self.engine.deployment.model.schema
+            forms = schema["paths"]["/predict"]["post"]["requestBody"]["content"]
+            forms["application/json"]["example"] = {kind.json_field: kind.example()}
         return schema
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()
-        # FastAPI's routing and middleware take longer than a small model does.
-        if scope.get("path") == "/predict" and scope.get("method") == "POST":
-            status = await self._predict(scope, receive, send)
-            self.engine.metrics.time_request("/predict", status, time.perf_counter() - started)
-            return
 
         async def send_and_time(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -81,24 +79,13 @@ class App(FastAPI):
 
         await super().__call__(scope, receive, send_and_time)
 
-    async def _predict(self, scope: Scope, receive: Receive, send: Send) -> int:
-        try:
-            body = await predict.answer_request(self.engine, scope, receive)
-        except Exception as error:
-            refusal = await self.refuse_prediction(error, scope)
-            await refusal(scope, receive, send)
-            return refusal.status_code
-        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
-        await send({"type": "http.response.body", "body": body})
-        return 200
-
-    async def refuse_prediction(self, error: Exception, scope: Scope) -> Response:
+    async def refuse(
+        self, error: Exception, client: tuple[str, int] | None, *, as_text: bool = False
+    ) -> Response:
+        """Return the refusal, once a caller that has ignored `Retry-After` has waited for it."""
         if isinstance(error, OverloadedError):
-            await self._backoff.hold(scope)
-        elif not isinstance(error, DemurError | ClientDisconnect):
-            logger.error("A request failed", exc_info=error)
-        return self.refusal(error)
+            await self._backoff.hold(client)
+        return self.refusal(error, as_text=as_text)
 
     def refusal(self, error: Exception, *, as_text: bool = False) -> Response:
         """The Open Inference Protocol wants its errors `as_text`, with no code."""

@@ -4,8 +4,6 @@ import asyncio
 import time
 from collections import OrderedDict
 
-from starlette.types import Scope
-
 RETRY_AFTER_SECONDS = 1
 
 
@@ -13,9 +11,9 @@ class Backoff:
     def __init__(self) -> None:
         self._due: OrderedDict[object, float] = OrderedDict()  # By connection, soonest first.
 
-    async def hold(self, scope: Scope) -> None:
+    async def hold(self, client: tuple[str, int] | None) -> None:
         """Before a refusal: wait out what is left of the pause that the last one asked for."""
-        client, now = tuple(scope.get("client") or ()), time.monotonic()
+        now = time.monotonic()
         while self._due and next(iter(self._due.values())) < now:
             self._due.popitem(last=False)
         due = self._due.pop(client, None)

@@ -27,6 +27,7 @@ _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
 
 _MAX_DOCUMENT_BYTES = 2**20
 _SPARE_JSON_VALUES = 1_000_000
+_SHORT_ID = 200  # Well within the limit on its length.
 
 
 class JsonLimits(NamedTuple):
@@ -57,6 +58,8 @@ async def read_requests(
     body: bytes, content_type: bytes, query: bytes, limits: JsonLimits
 ) -> DecisionRequest | list[DecisionRequest]:
     """Return a list for the `instances` form, and one request for every other."""
+    if content_type == b"application/json" and body and not query:
+        return _from_json(body, limits, _NO_OPTIONS)
     media_type = content_type.partition(b";")[0].strip().lower()
     is_json = media_type == b"application/json" or media_type.endswith(b"+json")
     is_form = media_type == b"multipart/form-data"
@@ -71,11 +74,11 @@ async def read_requests(
         return await _from_form(body, content_type, options)
     if not (is_json or (media_type in _UNTYPED and _JSON_START.match(body))):
         return DecisionRequest(body, options.id, options.details)
-    return read_json(body, limits, options)
+    return _from_json(body, limits, options)
 
 
-def read_json(
-    body: bytes, limits: JsonLimits, options: RequestOptions = _NO_OPTIONS
+def _from_json(
+    body: bytes, limits: JsonLimits, options: RequestOptions
 ) -> DecisionRequest | list[DecisionRequest]:
     document = parse_object(body, limits)
     if "instances" not in document:
@@ -127,6 +130,11 @@ def validate(
 
 
 def _from_instance(fields: object, shared: RequestOptions) -> DecisionRequest:
+    match fields:  # The usual rows have nothing for a model to check, which would take longer.
+        case {"features": dict(row), **rest} if not rest:
+            return DecisionRequest(row, shared.id, shared.details)
+        case {"features": dict(row), "id": str(id), **rest} if not rest and len(id) <= _SHORT_ID:
+            return DecisionRequest(row, id, shared.details)
     try:
         instance = validate(Instance, fields)
         source = instance.source()

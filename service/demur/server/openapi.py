@@ -1,14 +1,10 @@
 """The parts of the OpenAPI schema that FastAPI cannot derive from the routes' signatures."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel
 
 from demur.contract.decision import ErrorReply
-from demur.contract.prediction import Instance, Instances, RequestOptions
-
-SECURITY_SCHEMES = {"key": {"type": "http", "scheme": "bearer"}}
 
 ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": ErrorReply, "description": "The request is refused."},
@@ -17,32 +13,6 @@ ERRORS: dict[int | str, dict[str, Any]] = {
 
 # The empty requirement says that a key may not be needed.
 KEYED: dict[str, Any] = {"security": [{"key": []}, {}]}
-
-_FILE = {"type": "string", "format": "binary"}
-_OPTIONS = RequestOptions.model_json_schema()["properties"]
-
-PREDICT = KEYED | {
-    "parameters": [
-        {"name": "id", "in": "query", "schema": {"type": "string"}},
-        {"name": "details", "in": "query", "schema": {"type": "boolean"}},
-    ],
-    "requestBody": {
-        "required": True,
-        "content": {
-            "application/json": {
-                "schema": {"anyOf": [Instance.model_json_schema(), Instances.model_json_schema()]}
-            },
-            "multipart/form-data": {
-                "schema": {
-                    "type": "object",
-                    "properties": {"image": _FILE, **_OPTIONS},
-                    "required": ["image"],
-                }
-            },
-            "image/*": {"schema": _FILE},
-        },
-    },
-}
 
 
 def with_body(schema: dict[str, Any], *, required: bool = True) -> dict[str, Any]:
@@ -64,11 +34,6 @@ def inlined(model: type[BaseModel]) -> dict[str, Any]:
         return resolve(definitions[node["$ref"]]) | own if "$ref" in node else own
 
     return dict(resolve(schema))
-
-
-def with_path(names: Iterable[str]) -> dict[str, Any]:
-    common = {"in": "path", "required": True, "schema": {"type": "string"}}
-    return {"parameters": [{"name": name, **common} for name in names]}
 
 
 def with_query(model: type[BaseModel]) -> dict[str, Any]:

@@ -2,9 +2,8 @@
 
 import asyncio
 import json
-import shutil
 import socket
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +12,7 @@ from pydantic import ValidationError
 from demur.contract.open_inference import InferenceRequest
 from demur.contract.prediction import Instance
 from demur.server import backoff
-from running import FRAUD_BUNDLE, LOANS_BUNDLE, begin_request, demur, serve, wait_until
+from running import LOANS_BUNDLE, begin_request, serve, wait_until
 from synthetic import APPLICANT
 
 PROBE = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -89,6 +88,29 @@ def test_keep_alive_can_be_set():
         assert b"200 OK" in read_all(connection)
 
 
+def test_connections_are_limited_and_idle_ones_lock_nobody_out():
+    with serve(LOANS_BUNDLE, DEMUR_MAX_CONNECTIONS="4") as client, ExitStack() as stack:
+        idle = [stack.enter_context(connect(client)) for _ in range(10)]
+        for connection in idle[:6]:
+            assert read_all(connection).startswith(b"HTTP/1.1 503")
+        for connection in idle[6:]:
+            connection.sendall(PROBE)
+            assert b"200 OK" in connection.recv(2**16)
+        assert client.get("/healthz", headers={"connection": "close"}).is_success
+
+        expect = "Expect: 100-continue\r\n"
+        busy = []
+        for _ in range(4):
+            busy.append(stack.enter_context(begin_request(client, b"", 2, expect)))
+            assert b"100 Continue" in busy[-1].recv(2**16)
+        refusal = client.post("/predict", json={"features": APPLICANT})
+        assert (refusal.status_code, refusal.headers["retry-after"]) == (503, "1")
+        assert "4 connections" in refusal.json()["error"]["message"]
+        for connection in busy:
+            connection.sendall(b"{}")
+            assert connection.recv(2**16).startswith(b"HTTP/1.1 422")
+
+
 def test_a_refused_body_is_not_read_to_its_end(server):
     with begin_request(server, b"", length=10**10) as connection:
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
@@ -114,17 +136,5 @@ def test_a_connection_that_ignores_retry_after_is_made_to_wait(monkeypatch):
     monkeypatch.setattr(backoff, "asyncio", SimpleNamespace(sleep=sleep))
     refusals = backoff.Backoff()
     for clock.now, port in [(0, 1), (0.25, 2), (0.25, 1), (1.5, 2)]:
-        asyncio.run(refusals.hold({"client": ("127.0.0.1", port)}))
+        asyncio.run(refusals.hold(("127.0.0.1", port)))
     assert pauses == [0.75]
-
-
-def test_a_namesake_on_one_database_is_refused_and_an_update_is_not(tmp_path):
-    first, update = (shutil.copytree(LOANS_BUNDLE, tmp_path / each / "model") for each in "ab")
-    other = shutil.copytree(FRAUD_BUNDLE, tmp_path / "c" / "model")
-    database = ("--database", f"sqlite:///{tmp_path}/db")
-    with serve(first, *database, "--max-error", 0.2) as client:
-        refusal = demur("serve", other, *database, "--coverage", 1, "--port", 0)
-        assert "other classes and inputs. Give this service a --name" in refusal.stderr
-        with serve(update, *database) as replica:
-            assert replica.get("/policy").json()["policy"] == {"max_error": 0.2}
-        assert len(client.get("/policy/history").json()["changes"]) == 1

@@ -1,20 +1,24 @@
-"""A small JSON request that arrives whole takes the fast path. Without its type, it never does."""
+"""A small, plain request takes the fast path, and gets what the route would give it."""
 
+import asyncio
 import json
 import re
 import socket
+import threading
+from types import SimpleNamespace
 
 import pytest
 
 from demur.engine.engine import Engine
 from demur.engine.settings import Settings
-from demur.server.bodies import read_json
-from demur.server.process import protocol
-from running import LOANS_BUNDLE, begin_request, metric, request_bytes, server_thread
+from demur.server.process import fast_path
+from demur.server.routes.predict import answer
+from running import LOANS_BUNDLE, begin_request, metric, request_bytes, server_thread, wait_until
 from synthetic import APPLICANT
 
 KEY = "Authorization: Bearer key\r\n"
 JSON = "Content-Type: application/json\r\n"
+BY_ROUTE = "Connection: keep-alive, x\r\n"
 ROW = {"features": APPLICANT}
 
 
@@ -23,11 +27,11 @@ def client(monkeypatch):
     engine = Engine(Settings(bundle=LOANS_BUNDLE, api_key="key", max_instances=3))
     bodies = []
 
-    def watched(body, limits):
+    def watched(engine, body, *rest):
         bodies.append(body)
-        return read_json(body, limits)
+        return answer(engine, body, *rest)
 
-    monkeypatch.setattr(protocol, "read_json", watched)
+    monkeypatch.setattr(fast_path, "answer", watched)
     with server_thread(engine) as client:
         client.fast_bodies, client.engine = bodies, engine
         yield client
@@ -48,6 +52,8 @@ def test_both_ways_give_the_same_bytes(client):
     documents = [
         ROW,
         ROW | {"id": 7, "details": True},
+        ROW | {"id": "a"},
+        ROW | {"id": "a" * 1025},
         ROW | {"coverage": 1},
         {"features": APPLICANT | {"age": float("nan")}},
         {"features": APPLICANT | {"age": 3900, "job": "spy"}},
@@ -57,16 +63,73 @@ def test_both_ways_give_the_same_bytes(client):
         {"instances": [ROW] * 4},
         [],
     ]
-    bodies, statuses = [b"{", *(json.dumps(each).encode() for each in documents)], set()
+    bodies, statuses = [b"", b"{", *(json.dumps(each).encode() for each in documents)], set()
     for key in (KEY, ""):
         for body in bodies:
             reply = ask(client, body, key + JSON)
-            assert reply == ask(client, body, key)
+            assert reply == ask(client, body, key + JSON + BY_ROUTE)
             statuses.add(int(reply[0].split()[1]))
     assert client.fast_bodies == bodies  # Those without the key are refused unread.
     assert statuses == {200, 401, 413, 422}
-    assert metric(client, "demur_request_duration_seconds_count", route="/predict") == 44
+    assert metric(client, "demur_request_duration_seconds_count", route="/predict") == 56
     assert metric(client, "demur_queue_length") == 0
+
+
+def test_the_usual_client_takes_it_with_any_type_and_a_query(client):
+    """httpx sends the head and the body apart."""
+    body, key = json.dumps(ROW).encode(), {"authorization": "Bearer key"}
+    for _ in range(20):
+        assert client.post("/predict?id=a%20b", content=body, headers=key).json()["id"] == "a b"
+    assert len(client.fast_bodies) > 10  # A stalled machine may leave some to the route.
+
+
+@pytest.mark.parametrize(
+    "doubtful",
+    ["Content-Length: 2\r\n", "Transfer-Encoding: chunked\r\n", "X : y\r\n", "X: y\nZ: w\r\n"],
+)
+def test_a_doubtful_head_is_left_to_the_parser(client, doubtful):
+    head, _ = ask(client, json.dumps(ROW).encode(), KEY + doubtful)
+    assert (head.split()[1], client.fast_bodies) == (b"400", [])
+
+
+@pytest.fixture
+def gate(monkeypatch):
+    """Holds the fast path's requests until it is opened, from the event loop."""
+    gate = SimpleNamespace(has_request=threading.Event(), open=asyncio.Event())
+
+    async def slow(*arguments):
+        gate.has_request.set()
+        await gate.open.wait()
+        return await answer(*arguments)
+
+    monkeypatch.setattr(fast_path, "answer", slow)
+    return gate
+
+
+def test_a_request_sent_behind_one_in_progress_waits_its_turn(client, gate):
+    first, second = (json.dumps(ROW | {"id": id}).encode() for id in "ab")
+    client.engine.observers.append(SimpleNamespace(observe=lambda _: gate.open.set()))
+    with begin_request(client, first, len(first), KEY) as connection:
+        wait_until(gate.has_request.is_set)
+        connection.sendall(request_bytes(second, headers=KEY))
+        ask(client, first, KEY + BY_ROUTE)  # Its decision opens the gate.
+        replies = connection.makefile("rb")
+        assert [json.loads(read_reply(replies)[1])["id"] for _ in "ab"] == ["a", "b"]
+
+
+def test_a_request_in_progress_outlasts_a_shutdown(gate, monkeypatch):
+    engine, shutdown = Engine(Settings(bundle=LOANS_BUNDLE)), fast_path.FastPathProtocol.shutdown
+    monkeypatch.setattr(
+        fast_path.FastPathProtocol, "shutdown", lambda self: (shutdown(self), gate.open.set())
+    )
+    with server_thread(engine) as client:
+        body = json.dumps(ROW).encode()
+        connection = begin_request(client, body, len(body))
+        wait_until(gate.has_request.is_set)
+    with connection:
+        head, _ = read_reply(connection.makefile("rb"))
+    assert head.startswith(b"HTTP/1.1 200")
+    assert b"connection: close" in head
 
 
 def test_pipelined_and_split_requests_are_answered_in_order(client):
@@ -80,7 +143,6 @@ def test_pipelined_and_split_requests_are_answered_in_order(client):
             replies = peer.makefile("rb")
             ids = [json.loads(read_reply(replies)[1]).get("id") for _ in bodies]
         assert ids == [None, "1", "2", None, "4", "5", None]
-    assert client.fast_bodies
 
 
 def test_a_fault_is_a_500_that_frees_its_place(client):

@@ -2,6 +2,7 @@ import math
 import re
 
 from running import LOANS_BUNDLE, metric, serve
+from synthetic import APPLICANT
 
 
 def test_model_describes_what_to_send(table_server):
@@ -39,3 +40,21 @@ def test_metrics_before_traffic_and_for_unknown_routes():
     assert 'demur_predictions_total{outcome="abstained"} 0.0' in text
     for histogram in ("u_score", "mc_variance", "batch_size", "request_duration_seconds"):
         assert f"# TYPE demur_{histogram} histogram" in text
+
+
+def test_without_the_key_nothing_tells_the_columns_or_their_values(table_server):
+    assert "branch" in table_server.get("/openapi.json").text
+    with serve(LOANS_BUNDLE, DEMUR_API_KEY="key", DEMUR_ADMIN_KEY="admin") as client:
+        key = {"authorization": "Bearer key"}
+        client.post("/predict", json={"features": APPLICANT | {"branch": "new"}}, headers=key)
+        opened = set()
+        for path, methods in client.get("/openapi.json").json()["paths"].items():
+            for method in methods:
+                reply = client.request(method, re.sub("{.+?}", "loans", path), content="{")
+                assert "branch" not in reply.text
+                assert (reply.status_code == 401) == ("security" in methods[method])
+                if reply.status_code != 401:
+                    opened.add(path.rpartition("/")[2])
+        assert opened == {"healthz", "readyz", "metrics", "live", "ready"}
+        assert not re.search("branch|clerk", client.get("/openapi.json").text)
+        assert client.get("/v2", headers=key).json()["name"] == "demur"

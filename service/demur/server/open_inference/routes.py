@@ -1,85 +1,61 @@
 """The routes under `/v2`."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+import re
+from typing import cast
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from starlette.types import Scope
 
 from demur.base.errors import UnknownModelError
 from demur.contract import open_inference as messages
 from demur.contract.decision import Decision
 from demur.engine.engine import Engine
-from demur.server import openapi
-from demur.server.access import check_caller, engine_for
+from demur.server.access import check_caller
 from demur.server.bodies import json_limits
 from demur.server.exchange import Exchange
 from demur.server.open_inference.inputs import input_metadata, read_tensors, split_body
 from demur.server.open_inference.outputs import output_metadata, render, wanted_outputs
+from demur.server.routing import Served, router_for
 
-Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
+_PREFIX = "/v2"
+_PATH = {"in": "path", "required": True, "schema": {"type": "string"}}
+_JSON = {"application/json": {"schema": {"$ref": "#/components/schemas/InferenceRequest"}}}
 
-router = APIRouter(
-    prefix="/v2",
-    tags=["Open Inference Protocol"],
-    responses={
-        status: reply | {"model": messages.ProtocolError}
-        for status, reply in openapi.ERRORS.items()
-    },
-)
+probe = router_for(None, error_reply=messages.ProtocolError)
+caller = router_for(check_caller, error_reply=messages.ProtocolError)
+routers = caller, probe
 
 
 def is_protocol_request(scope: Scope) -> bool:
     path: str = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
-    return f"{path}/".startswith(f"{router.prefix}/")
+    return f"{path}/".startswith(f"{_PREFIX}/")
 
 
-def _model_route(
-    method: str, suffix: str, described: dict[str, Any], **options: Any
-) -> Callable[[Endpoint], Endpoint]:
-    """Add a route both with and without the model's version."""
-    paths = {"/models/{name}": ["name"], "/models/{name}/versions/{version}": ["name", "version"]}
-
-    def add(endpoint: Endpoint) -> Endpoint:
-        for path, names in paths.items():
-            extra = described | openapi.with_path(names)
-            router.add_api_route(
-                path + suffix, endpoint, methods=[method], openapi_extra=extra, **options
-            )
-        return endpoint
-
-    return add
-
-
-@router.get("")
+@caller.get(_PREFIX)
 async def server_metadata(request: Request) -> messages.ServerMetadata:
     return messages.ServerMetadata(version=request.app.version)
 
 
-@router.get("/health/live")
-async def server_live(request: Request) -> messages.ServerLive:
-    request.app.engine.check_alive()
+@probe.get(f"{_PREFIX}/health/live")
+async def server_live(engine: Served) -> messages.ServerLive:
+    engine.check_alive()
     return messages.ServerLive()
 
 
-@router.get("/health/ready")
-async def server_ready(request: Request) -> messages.ServerReady:
-    request.app.engine.check_alive()
+@probe.get(f"{_PREFIX}/health/ready")
+async def server_ready(engine: Served) -> messages.ServerReady:
+    engine.check_alive()
     return messages.ServerReady()
 
 
-@_model_route("GET", "/ready", {})
-async def model_ready(request: Request) -> messages.ModelReady:
-    engine: Engine = request.app.engine
+async def model_ready(engine: Served, request: Request) -> messages.ModelReady:
     _check_model(request, engine)
     engine.check_alive()
     return messages.ModelReady(name=engine.name)
 
 
-@_model_route("GET", "", openapi.KEYED)
-async def model_metadata(request: Request) -> messages.ModelMetadata:
+async def model_metadata(engine: Served, request: Request) -> messages.ModelMetadata:
     """The tensors that the model takes and gives. Its name is the service's."""
-    engine = await engine_for(request, check_caller)
     _check_model(request, engine)
     return messages.ModelMetadata(
         name=engine.name,
@@ -89,15 +65,9 @@ async def model_metadata(request: Request) -> messages.ModelMetadata:
     )
 
 
-@_model_route(
-    "POST",
-    "/infer",
-    openapi.with_body(openapi.inlined(messages.InferenceRequest)),
-    response_model=messages.InferenceResponse,
-)
 async def infer(request: Request) -> Response:
     """Answer or abstain, as `POST /predict` does. One bad element fails the whole request."""
-    engine = await engine_for(request, check_caller)
+    engine: Engine = request.app.engine
     _check_model(request, engine)
     engine.admission.check()
     with Exchange(request.scope, request.receive, engine.admission) as exchange:
@@ -120,3 +90,16 @@ def _check_model(request: Request, engine: Engine) -> None:
         raise UnknownModelError(
             "the model has no such version; leave it out, or take it from the model's metadata"
         )
+
+
+def _add_model_routes(path: str) -> None:
+    named = {"parameters": [{"name": name, **_PATH} for name in re.findall("{(.+?)}", path)]}
+    with_body = named | {"requestBody": {"required": True, "content": _JSON}}
+    reply = messages.InferenceResponse
+    probe.get(f"{path}/ready", openapi_extra=named)(model_ready)
+    caller.get(path, openapi_extra=named)(model_metadata)
+    caller.post(f"{path}/infer", openapi_extra=with_body, response_model=reply)(infer)
+
+
+_add_model_routes(_PREFIX + "/models/{name}")
+_add_model_routes(_PREFIX + "/models/{name}/versions/{version}")

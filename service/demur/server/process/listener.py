@@ -3,6 +3,8 @@
 import gc
 import logging
 import socket
+import sys
+from contextlib import suppress
 
 import uvicorn
 
@@ -11,7 +13,7 @@ from demur.base.machine import is_loopback
 from demur.engine.engine import Engine
 from demur.engine.settings import Settings
 from demur.server.app import App
-from demur.server.process.limits import LimitedProtocol
+from demur.server.process.fast_path import FastPathProtocol
 
 logger = logging.getLogger(__name__)
 
@@ -30,8 +32,7 @@ def serve_alone(settings: Settings) -> None:
 def make_server(engine: Engine) -> uvicorn.Server:
     config = uvicorn.Config(
         App(engine),
-        http=LimitedProtocol,
-        timeout_keep_alive=engine.settings.keep_alive_seconds,
+        http=FastPathProtocol,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
         log_config=None,
         log_level="error",  # Its warnings are about clients' malformed requests.
@@ -41,10 +42,21 @@ def make_server(engine: Engine) -> uvicorn.Server:
         ws="none",
     )
     config.load()
+    _allow_open_files()
     # A full collection walks every object of every library, and shows in the slowest replies.
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
     return uvicorn.Server(config)
+
+
+def _allow_open_files() -> None:
+    """Under the usual limit of 1,024, connections would leave no file for the database."""
+    if sys.platform != "win32":
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError):  # macOS may report a limit that it does not grant.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def check_port(settings: Settings) -> None:

@@ -1,13 +1,13 @@
 """The routes that probes and Prometheus call."""
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from demur.contract.prediction import Status
-from demur.server import openapi
 from demur.server.access import engine_for
+from demur.server.routing import router_for
 
-router = APIRouter(responses=openapi.ERRORS)
+router = router_for(None)
 
 
 @router.get("/healthz", summary="Liveness")

@@ -1,15 +1,18 @@
 """The routes of the model and its policy."""
 
-from fastapi import APIRouter, Request
+import io
+import zipfile
+
+from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 
 from demur.base.errors import InputError, PolicyError
+from demur.contract.comparison import Reloaded
 from demur.contract.policy import PolicyHistory, PolicyState, PolicyUpdate, Reload
 from demur.contract.prediction import ModelReply
 from demur.selection.curve import candidates
-from demur.server import openapi
-from demur.server.access import check_admin, check_caller, engine_for
-from demur.server.bodies import read_object, validate
+from demur.server.access import check_admin, check_caller
+from demur.server.routing import Served, router_for
 
 # A bundle may come from anyone, so its page runs no script and shares nothing with the console.
 _REPORT_HEADERS = {
@@ -18,56 +21,48 @@ _REPORT_HEADERS = {
     ),
     "Cache-Control": "no-cache",
 }
+_ZIP = "application/zip"
 
 # A dry run that was asked for in the wrong place must not become a real one.
 _NO_QUERY = "this route takes no query; put dry_run and the rest in the body"
 
-router = APIRouter(responses=openapi.ERRORS)
+caller = router_for(check_caller)
+admin = router_for(check_admin)
+policy_admin = router_for(check_admin, invalid=PolicyError)
+routers = caller, policy_admin, admin
 
 
-@router.get("/policy", openapi_extra=openapi.KEYED)
-async def get_policy(request: Request) -> PolicyState:
+@caller.get("/policy")
+async def get_policy(engine: Served) -> PolicyState:
     """The policy in force, and what it does on the calibration data."""
-    return (await engine_for(request, check_caller)).deployment.state
+    return engine.deployment.state
 
 
-@router.put("/policy", openapi_extra=openapi.with_body(openapi.inlined(PolicyUpdate)))
-async def put_policy(request: Request) -> PolicyState:
+@policy_admin.put("/policy")
+async def put_policy(engine: Served, update: PolicyUpdate, request: Request) -> PolicyState:
     """Replace the policy, at once and without a restart. Needs the admin key."""
-    engine = await engine_for(request, check_admin)
     if request.query_params:
         raise PolicyError(_NO_QUERY)
-    update = validate(PolicyUpdate, await read_object(request), PolicyError)
-    wants_audits = update.audit_rate not in (0, engine.deployment.policy.audit_rate)
-    if wants_audits and not engine.settings.decision_log:
-        raise PolicyError("audit_rate needs the decision log, which is off")
     return await engine.reconciler.change_policy(update)
 
 
-@router.get("/policy/history", openapi_extra=openapi.KEYED)
-async def get_policy_history(request: Request) -> PolicyHistory:
+@policy_admin.get("/policy/history")
+async def get_policy_history(engine: Served) -> PolicyHistory:
     """Every change, with its time, author and note. Needs the admin key."""
-    storage = (await engine_for(request, check_admin)).storage
-    return PolicyHistory(changes=await storage.call(storage.policies.history))
+    return PolicyHistory(changes=await engine.storage.call(engine.storage.policies.history))
 
 
-@router.post(
-    "/model/reload", openapi_extra=openapi.with_body(openapi.inlined(Reload), required=False)
-)
-async def reload_model(request: Request) -> PolicyState:
+@admin.post("/model/reload")
+async def reload_model(engine: Served, request: Request, how: Reload | None = None) -> Reloaded:
     """Load the bundle again, and derive the threshold anew. Needs the admin key."""
-    engine = await engine_for(request, check_admin)
     if request.query_params:
         raise InputError(_NO_QUERY)
-    return await engine.reconciler.reload(
-        validate(Reload, await read_object(request, optional=True))
-    )
+    return await engine.reconciler.reload(how or Reload())
 
 
-@router.get("/model", openapi_extra=openapi.KEYED)
-async def get_model(request: Request) -> ModelReply:
+@caller.get("/model")
+async def get_model(engine: Served) -> ModelReply:
     """The classes, the input that the model takes, its device and its risk-coverage curve."""
-    engine = await engine_for(request, check_caller)
     bundle = engine.deployment.model.bundle
     return ModelReply(
         name=engine.name,
@@ -80,8 +75,17 @@ async def get_model(request: Request) -> ModelReply:
     )
 
 
-@router.get("/model/report", response_class=HTMLResponse, openapi_extra=openapi.KEYED)
-async def get_report(request: Request) -> HTMLResponse:
+@caller.get("/model/report", response_class=HTMLResponse)
+async def get_report(engine: Served) -> HTMLResponse:
     """The bundle's `report.html`: what the model does on its calibration cases."""
-    engine = await engine_for(request, check_caller)
     return HTMLResponse(engine.deployment.model.bundle.report, headers=_REPORT_HEADERS)
+
+
+@admin.get("/model/bundle", response_class=Response, responses={200: {"content": {_ZIP: {}}}})
+def get_bundle(engine: Served) -> Response:
+    """The served bundle's files, for `demur retrain`. Needs the admin key."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, file in engine.deployment.model.bundle.files.items():
+            archive.writestr(name, file)
+    return Response(content.getvalue(), media_type=_ZIP)

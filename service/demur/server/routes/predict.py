@@ -1,50 +1,52 @@
 """`POST /predict`, from the request's bytes to the reply's."""
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from pydantic import TypeAdapter
-from starlette.types import Receive, Scope
 
 from demur.base.errors import DemurError
 from demur.contract.decision import Decision, Failure
-from demur.contract.prediction import Results
+from demur.contract.prediction import Instance, Instances, RequestOptions, Results
 from demur.engine.engine import DecisionRequest, Engine
-from demur.server import openapi
 from demur.server.access import check_caller
 from demur.server.bodies import json_limits, read_requests
 from demur.server.exchange import Exchange
+from demur.server.routing import router_for
 
-router = APIRouter(responses=openapi.ERRORS)
+router = router_for(check_caller)
 
 _decision_json = TypeAdapter(Decision).serializer.to_json
 
+# FastAPI cannot describe a body that has several forms.
+_FILE = {"type": "string", "format": "binary"}
+_JSON = {"anyOf": [Instance.model_json_schema(), Instances.model_json_schema()]}
+_FIELDS = {"image": _FILE, **RequestOptions.model_json_schema()["properties"]}
+_FORM = {"type": "object", "properties": _FIELDS, "required": ["image"]}
+_FORMS = {"application/json": _JSON, "multipart/form-data": _FORM, "image/*": _FILE}
+_DESCRIPTION = {
+    "parameters": [
+        {"name": "id", "in": "query", "schema": {"type": "string"}},
+        {"name": "details", "in": "query", "schema": {"type": "boolean"}},
+    ],
+    "requestBody": {"required": True, "content": {k: {"schema": v} for k, v in _FORMS.items()}},
+}
 
-# The app sends requests for the bare path straight to `answer_request`. This route describes it,
-# and takes those that come under a prefix.
-@router.post("/predict", response_model=Decision | Results, openapi_extra=openapi.PREDICT)
+
+# Small requests mostly reach `answer` by process/fast_path.py, which says why.
+@router.post("/predict", response_model=Decision | Results, openapi_extra=_DESCRIPTION)
 async def predict(request: Request) -> Response:
     """Answer or abstain. An abstention is a 200 whose `prediction` is null."""
-    reply = await answer_request(request.app.engine, request.scope, request.receive)
+    engine: Engine = request.app.engine
+    engine.admission.check()
+    with Exchange(request.scope, request.receive, engine.admission) as exchange:
+        body = await exchange.read_body(engine.settings.max_body_bytes)
+        content_type = exchange.headers.get(b"content-type", b"")
+        reply = await answer(engine, body, content_type, request.scope["query_string"])
     return Response(reply, media_type="application/json")
 
 
-async def answer_request(engine: Engine, scope: Scope, receive: Receive) -> bytes:
-    """Return the reply's body, for a request whose own is still to be read."""
-    admit(engine, scope)
-    with Exchange(scope, receive, engine.admission) as exchange:
-        body = await exchange.read_body(engine.settings.max_body_bytes)
-        content_type = exchange.headers.get(b"content-type", b"")
-        asked = await read_requests(body, content_type, scope["query_string"], json_limits(engine))
-        return await answer(engine, asked)
-
-
-def admit(engine: Engine, scope: Scope) -> None:
-    """Refuse what can be refused before the body is parsed."""
-    check_caller(scope, engine.settings)
-    engine.admission.check()
-
-
-async def answer(engine: Engine, asked: DecisionRequest | list[DecisionRequest]) -> bytes:
+async def answer(engine: Engine, body: bytes, content_type: bytes, query: bytes) -> bytes:
     """Return the reply's body. A lone input's error is raised, and one of several is listed."""
+    asked = await read_requests(body, content_type, query, json_limits(engine))
     if isinstance(asked, DecisionRequest):
         [result] = await engine.decide([asked])
         if isinstance(result, DemurError):
