@@ -89,7 +89,7 @@ def _is_padding(values: NDArray[Any], file: Any) -> NDArray[np.bool_]:
     """What fills the corners round a scan, or is no number."""
     mark = file.get("PixelPaddingValue")
     if not isinstance(mark, int):
-        return ~np.isfinite(values)
+        return np.asarray(~np.isfinite(values))
     limit = file.get("PixelPaddingRangeLimit")
     # The cast mends a sign that the writer left out.
     low, high = sorted(np.array([mark, mark if limit is None else limit]).astype(values.dtype))

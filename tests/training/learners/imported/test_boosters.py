@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from scipy import sparse
 from scipy.special import expit, softmax
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -211,6 +212,23 @@ def test_a_category_that_fits_two_columns_is_not_guessed(converted, as_rows, tmp
         expected, abs=1e-5
     )
     assert result.on_own_rows([3, 5]).scores == pytest.approx(expected[[3, 5]])
+
+
+@pytest.mark.parametrize("mark", [0, -999])
+def test_a_number_that_was_missing_is_asked_for(mark, as_rows, tmp_path):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.normal(size=(900, 2)), columns=["a", "b"]).round(3)
+    rows.loc[random.random(900) < 0.3, "a"] = mark
+    labels = np.where(rows["a"] == mark, 1, rows["a"] > 0.5).astype(int)
+    given = sparse.csr_matrix(rows) if mark == 0 else rows.to_numpy()
+    model = xgboost.XGBClassifier(n_estimators=8, missing=mark or np.nan)
+    model.fit(given[:500], labels[:500]).save_model(path := tmp_path / "model.json")
+    held_out = rows.assign(label=labels)[500:]
+    with pytest.raises(DemurError, match=f"pass --missing {mark},"):
+        demur_training.wrap(path, held_out, tmp_path / "out")
+    bundle = demur_training.wrap(path, held_out, tmp_path / "out", missing=mark)
+    decisions = Predictor(bundle).predict(as_rows(rows[500:]))
+    assert [int(each.candidates[0].label) for each in decisions] == list(model.predict(given[500:]))
 
 
 def test_what_cannot_be_wrapped_points_the_way(past, recent_csv, converted, tmp_path):

@@ -117,7 +117,9 @@ def _check_scores(
         )
     ours, theirs = outputs.scores.astype(np.float64), outputs.original.scores
     ours = converted.link(ours) if converted.link else ours
-    far = _far_apart(ours, theirs) if ours.shape == theirs.shape else ()
+    if ours.shape != theirs.shape:
+        return
+    far = _far_apart(ours, theirs)
     if len(far):
         raise BundleError(
             f"in ONNX the model's scores differ from its own for {len(far):,} inputs, first for "

@@ -80,7 +80,8 @@ def _image_feed(graph: Graph, port: Port, recipe: ImageRecipe, target: str | Non
     """Scale pixels, and order their channels and axes."""
     axes, count = _AXES[_layout(recipe, port)], len(recipe.mean)
     channels = np.arange(count)[:: -1 if recipe.channel_order == "bgr" else 1]
-    divisor, mean, deviation = map(np.float32, (recipe.divisor, recipe.mean, recipe.std))
+    scaling = recipe.divisor, recipe.mean, recipe.std
+    divisor, mean, deviation = (np.array(each, np.float32) for each in scaling)
     if port.dtype.kind != "f" and (divisor != 1 or mean.any() or (deviation != 1).any()):
         raise SettingsError(
             f"the model takes {port.dtype} pixels, which cannot be scaled; in --preprocess, "

@@ -117,7 +117,8 @@ def _from_timm(config: Mapping[str, Any]) -> ImageRecipe:
     absent = [key for key in _TIMM_KEYS if config.get(key) is None]
     if absent:  # timm would take ImageNet's.
         raise ValueError(f"it lacks {listing(absent)}")
-    given = {key: config[key] for key in _TIMM_KEYS} | {"input_size": tuple(config["input_size"])}
+    given = {key: config[key] for key in _TIMM_KEYS}
+    given["input_size"] = tuple(given["input_size"])
     resize, crop, *_ = create_transform(**given, crop_mode=config.get("crop_mode")).transforms
     if type(resize).__name__ != "Resize":
         raise ValueError("timm's steps for this crop_mode and input_size cannot be reproduced")

@@ -1,5 +1,7 @@
 """LightGBM's and XGBoost's models. Their libraries are needed to wrap them, and not to serve."""
 
+from collections.abc import Callable
+
 from sklearn.exceptions import NotFittedError
 
 from demur.base.errors import SettingsError
@@ -7,7 +9,7 @@ from demur_training.learners.imported.boosters.booster import Booster
 from demur_training.learners.imported.boosters.lightgbm_model import LightGbm
 from demur_training.learners.imported.boosters.xgboost_model import XgBoost
 
-_BY_LIBRARY: dict[str, type[Booster]] = {"lightgbm": LightGbm, "xgboost": XgBoost}
+_BY_LIBRARY: dict[str, Callable[[object], Booster]] = {"lightgbm": LightGbm, "xgboost": XgBoost}
 
 
 def library_of(model: object) -> str:
