@@ -192,11 +192,15 @@ def graded(count, seed, low):
 @pytest.mark.parametrize("low", [0, 1])
 def test_an_ordered_category_finds_its_column(inputs, low, converted, as_rows, tmp_path):
     old, new = graded(400, 0, low), graded(200, 1, low)
+    for rows in (old, new):
+        rows["floor"] = pd.Categorical(np.arange(len(rows)) % 3)  # Each is its own code.
+    inputs = [*inputs, "floor"]
     model = lightgbm.LGBMClassifier(**LIGHTGBM).fit(old[inputs], old["label"])
     new.to_csv(tmp_path / "new.csv", index=False)
-    _, run = converted(model, tmp_path / "new.csv")
-    found = probabilities(run, as_rows(new[inputs]))
-    assert found == pytest.approx(model.predict_proba(new[inputs]), abs=1e-5)
+    result, run = converted(model, tmp_path / "new.csv")
+    expected = pytest.approx(model.predict_proba(new[inputs]), abs=1e-5)
+    assert probabilities(run, as_rows(new[inputs])) == expected
+    assert result.original(run(as_rows(new[inputs]))["tensors"]).scores == expected
 
 
 def test_a_category_that_fits_two_columns_is_not_guessed(converted, as_rows, tmp_path):

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +24,7 @@ _CLASSIFYING = ("binary", "multiclass", "cross_entropy", "custom")
 # The bits of a split's `decision_type`.
 _ON_CATEGORIES, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
 _CLEARLY_BETTER = 0.02  # As a share of one column's values.
+_Placing = tuple[float, tuple[int, ...]]  # Its misfit, and the column of each list of categories.
 
 
 class LightGbm(Booster):
@@ -68,37 +70,26 @@ class LightGbm(Booster):
         lists, names = self._booster.pandas_categorical or [], self._booster.feature_name()
         if not lists or len(typed) == len(lists):
             return dict(zip(typed, lists, strict=False))
-        # For each number of lists that are placed: the two best ways, each with its misfit.
-        ways: list[dict[tuple[tuple[int, int], ...], float]] = [{(): 0}, *({} for _ in lists)]
-        for place, seen in enumerate(self._head["feature_infos"].split()):
-            plain = _misfit_as_number(held[place], seen)
-            for count in reversed(range(len(ways))):
-                longer = [(misfit + plain, way) for way, misfit in ways[count].items()]
-                if count:
-                    own = _misfit_as_category(held[place], seen, lists[count - 1])
-                    # Where categories are their own codes, it is all one which column has them.
-                    are_codes = lists[count - 1] == list(range(len(lists[count - 1])))
-                    step = () if are_codes else ((place, count - 1),)
-                    longer += [
-                        (misfit + own, way + step) for way, misfit in ways[count - 1].items()
-                    ]
-                ways[count] = {}
-                for misfit, way in sorted(longer):
-                    if len(ways[count]) < 2 and misfit < math.inf:
-                        ways[count].setdefault(way, misfit)
-        if not ways[-1]:
+        placings = _best_placings(held, self._head["feature_infos"].split(), lists)
+        if not placings:
             known = listing(str(name) for each in lists for name in each)
             raise refusal(f"the data's columns do not fit the model's categories, {known}")
-        (best, least), *others = ways[-1].items()
-        for other, misfit in others:
-            if misfit - least < _CLEARLY_BETTER:
-                unclear = sorted({names[place] for place, _ in set(best) ^ set(other)})
-                raise refusal(
-                    f"LightGBM does not store which of {listing(unclear)} it took as categories, "
-                    "and their values do not show it; wrap it from Python, with a DataFrame in "
-                    "which the columns have their types"
-                )
-        return {place: lists[number] for place, number in best}
+        (least, best), (misfit, other) = placings[0], placings[-1]
+        if other != best and misfit - least < _CLEARLY_BETTER:
+            unclear = sorted(
+                {
+                    names[at]
+                    for pair in zip(best, other, strict=True)
+                    if pair[0] != pair[1]
+                    for at in pair
+                }
+            )
+            raise refusal(
+                f"LightGBM does not store which of {listing(unclear)} it took as categories, and "
+                "their values do not show it; wrap it from Python, with a DataFrame in which the "
+                "columns have their types"
+            )
+        return dict(zip(best, lists, strict=True))
 
     def add_trees(self, graph: Graph, numbers: str, *, is_sparse: bool) -> str:
         marks = np.full(self.n_features_in_, np.nan)
@@ -125,32 +116,45 @@ class LightGbm(Booster):
         return expit(logits) if self._objective == "multiclassova" else super().link(logits)
 
 
-def _misfit_as_number(held: Counter[str] | None, seen: str) -> float:
-    """The share of a column's values that training never saw, if it went in as it is.
+def _best_placings(
+    held: Sequence[Counter[str] | None], seen: Sequence[str], lists: Sequence[list[Any]]
+) -> list[_Placing]:
+    """The best two that differ in effect, by dynamic programming over the columns."""
+    # Where categories are their own codes, it is all one which column has them.
+    matters = [names != list(range(len(names))) for names in lists]
+    by_count: list[list[_Placing]] = [[(0, ())], *([] for _ in lists)]  # Of lists placed so far.
+    for place, column in enumerate(zip(held, seen, strict=True)):
+        as_number = _misfit(*column)
+        for count in reversed(range(len(by_count))):
+            longer = [(misfit + as_number, places) for misfit, places in by_count[count]]
+            if count and (own := _misfit(*column, lists[count - 1])) < math.inf:
+                longer += [
+                    (misfit + own, (*places, place)) for misfit, places in by_count[count - 1]
+                ]
+            distinct: dict[tuple[int, ...], _Placing] = {}
+            for misfit, places in sorted(longer):
+                distinct.setdefault(tuple(compress(places, matters)), (misfit, places))
+            by_count[count] = list(distinct.values())[:2]
+    return by_count[-1]
 
-    `seen` is what training saw: a range as `[0:9]`, codes as `-1:0:2`, or `none`.
+
+def _misfit(held: Counter[str] | None, seen: str, names: list[Any] | None = None) -> float:
+    """The share of a column's values that are new to the model, as numbers or as these categories.
+
+    `seen` is what training saw: a range as `[0:9]`, codes as `-1:0:2`, or `none` if no matter.
     """
-    if not held:
-        return 0
-    if not all(map(is_number, held)):
-        return 1
-    if seen == "none":
-        return 0
-    ends = list(map(float, seen.strip("[]").split(":")))
-    low, high = min(ends), max(ends)
-    return (
-        sum(count for value, count in held.items() if not low <= float(value) <= high)
-        / held.total()
-    )
-
-
-def _misfit_as_category(held: Counter[str] | None, seen: str, names: list[Any]) -> float:
-    """The same, if the column went in as the codes of these names."""
-    codes = [] if seen == "none" else map(float, seen.strip("[]").split(":"))
-    if held is None or not all(code.is_integer() and -1 <= code < len(names) for code in codes):
+    ends = [] if seen == "none" else list(map(float, seen.strip("[]").split(":")))
+    if names is None:
+        entries = {value: float(value) for value in held or () if is_number(value)}
+    elif held is not None and all(end.is_integer() and -1 <= end < len(names) for end in ends):
+        entries = {as_category(name) or "": code for code, name in enumerate(names)}
+    else:
         return math.inf
-    known = set(map(as_category, names))
-    return sum(count for value, count in held.items() if value not in known) / max(held.total(), 1)
+    low, high = min(ends, default=-math.inf), max(ends, default=math.inf)
+    new = (
+        n for value, n in (held or {}).items() if not low <= entries.get(value, math.nan) <= high
+    )
+    return sum(new) / held.total() if held else 0
 
 
 def _numbers(fields: dict[str, str], name: str, dtype: type = np.int64) -> NDArray[Any]:
