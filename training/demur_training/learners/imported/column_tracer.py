@@ -88,6 +88,12 @@ class ColumnTracer:
         """Count the column's values. None if a step has computed it, which makes it numbers."""
         return self._values(column.index) if column.tensor == _RAW else None
 
+    @property
+    def precision(self) -> type[np.floating[Any]]:
+        """scikit-learn calculates in single precision if all its numbers come so."""
+        types = () if self.frame is None else self.frame.select_dtypes("number").dtypes
+        return np.float32 if set(map(str, types)) == {"float32"} else np.float64
+
     def is_category(self, column: TensorColumn) -> bool:
         """Whether it has that type in the user's DataFrame."""
         if self.frame is None or column.tensor != _RAW:

@@ -115,9 +115,9 @@ def find_target(
         return dataset.target
     spare = [name for name in offered_columns(given) if name not in inputs]
     if len(spare) > 1 or not inputs:
-        known = {as_category(str(name)) for name in given.classes or classes or ()}
-        held = {name: values_of(dataset, name) for name in spare}
-        spare = [name for name in spare if len(held[name]) > 1 and held[name].keys() <= known]
+        known = {(as_category(str(c)) or "").casefold() for c in given.classes or classes or ()}
+        held = {name: set(map(str.casefold, values_of(dataset, name))) for name in spare}
+        spare = [name for name in spare if len(held[name]) > 1 and held[name] <= known]
     if len(spare) != 1:
         columns = listing(dataset.columns, limit=40)
         raise DataError(f"name the column to predict with --target; {dataset.path} has {columns}")

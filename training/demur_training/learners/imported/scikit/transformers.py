@@ -105,10 +105,11 @@ def _as_arithmetic(step: Any) -> _Arithmetic | None:
 def _calculate(
     arithmetic: _Arithmetic, inputs: Sequence[TensorColumn], columns: ColumnTracer
 ) -> list[TensorColumn]:
-    tensor = columns.matrix(inputs)
+    graph, precision = columns.graph, columns.precision
+    tensor = graph.cast(columns.matrix(inputs), precision)
     for operator, *operands in arithmetic:
-        tensor = columns.graph.add(operator, tensor, *(np.asarray(o, float) for o in operands))
-    return columns.of(tensor, len(inputs))
+        tensor = graph.add(operator, tensor, *(np.asarray(each, precision) for each in operands))
+    return columns.of(graph.cast(tensor, float), len(inputs))
 
 
 def _impute(
