@@ -60,9 +60,3 @@ def several(inputs: Iterable[Input] | Frame) -> Iterable[Input]:
     if not isinstance(inputs, Iterable) or any(kind.is_single(inputs) for kind in KINDS):
         raise InputError("predict takes a list of inputs; put a single one in a list")
     return inputs
-
-
-def check_is_several(inputs: object) -> None:
-    """Refuse one input in the place of a list: a loop would take it apart."""
-    if any(kind.is_single(inputs) for kind in KINDS):
-        raise InputError("predict takes a list of inputs; put a single one in a list")

@@ -6,7 +6,7 @@ value means the same in a file, over HTTP and in Python, whatever stands around 
 
 import math
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -14,15 +14,14 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-from demur.base.arrays import Floats, Indices
+from demur.base.arrays import Floats
 from demur.base.errors import listing
 from demur.inputs.encoded import OUT_OF_RANGE, UNUSUAL_VALUE
-from demur.inputs.kind import ElementType
 from demur.inputs.table.cells import (
     Cell,
     as_category,
@@ -31,12 +30,12 @@ from demur.inputs.table.cells import (
     is_missing_number,
     name_key,
 )
+from demur.inputs.table.column_type import ColumnType
 from demur.inputs.table.dates import DateOrder, as_days
 from demur.inputs.table.numbers import LONGEST_NUMBER, DecimalMark, read_amount
-from demur.inputs.table.visible import visible, writable
+from demur.inputs.table.visible import visible
 
 MISSING_CODE = 1
-REFUSED = "refused"  # In the place of a warning's code.
 
 # As shares of the training range's width: how far beyond it a number is unusual, and out of range.
 _UNUSUAL_MARGIN, _RANGE_MARGIN = 0.05, 0.5
@@ -44,85 +43,11 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _DATE_MARGIN_DAYS = 3653
 _STAND_INS = 5
 _LONGEST_MARK = 10  # Of a missing value, with its padding.
-_LONGEST_CELL, _LONGEST_TEXT = 1_000, 10_000  # As much as is kept for a reviewer.
+_LONGEST_TEXT = 10_000  # As much as is kept for a reviewer.
 _USUAL_GAPS: dict[Cell, Cell] = dict.fromkeys(("", "?", "NA", "N/A", "NULL", "null"), math.nan)
 _AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")  # Quotes and dashes.
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
-
-
-class ColumnType(BaseModel, ABC):
-    """A subclass is a type of column, and an instance of it is one column of one model."""
-
-    model_config = ConfigDict(frozen=True)
-
-    element_type: ClassVar[ElementType] = "BYTES"  # Of its tensor in the Open Inference Protocol.
-
-    name: str
-    has_missing: bool
-
-    @abstractmethod
-    def learn(self, cells: Sequence[Cell]) -> dict[str, Any]:
-        """Return the fields that training takes from the column's cells."""
-
-    @abstractmethod
-    def encode(self, value: object) -> tuple[float, str | None]:
-        """Return the tensor's entry and a warning code. Raises ValueError."""
-
-    @abstractmethod
-    def describe(self, cells: Sequence[Cell]) -> str:
-        """Say how the column is read, with some of these cells as examples."""
-
-    @abstractmethod
-    def synthetic(self, random: np.random.Generator) -> float:
-        """Make up an entry like those of training."""
-
-    @abstractmethod
-    def stand_ins(self) -> Sequence[float]:
-        """A few usual entries, to put in a value's place when asking what that value does."""
-
-    @abstractmethod
-    def example(self) -> object:
-        """A value that a caller might send."""
-
-    def shown(self, value: str) -> tuple[str, int]:
-        """Return a value for a reviewer, and how many of its characters are worth keeping."""
-        return shown_cell(value)
-
-    def as_cell(self, value: object) -> object:
-        """Return what to write in a CSV file, so that it is read as this value."""
-        return value
-
-    @property
-    def plain_range(self) -> tuple[float, float]:
-        """Numbers within it are their own entries, and so need no call of `encode`."""
-        return math.inf, -math.inf
-
-    def encode_all(self, cells: Sequence[Cell]) -> tuple[Floats, dict[str, Indices]]:
-        """Return what `encode` gives for each, with the places of each warning and of REFUSED."""
-        entries, (low, high) = self._plain_numbers(cells), self.plain_range
-        places = np.flatnonzero(~((low <= entries) & (entries <= high)))
-        rest = cells if len(places) == len(cells) else [cells[at] for at in places.tolist()]
-        distinct = {cell: number for number, cell in enumerate(dict.fromkeys(rest))}
-        values, codes = np.full(len(distinct), np.nan), np.full(len(distinct), REFUSED, object)
-        for cell, number in distinct.items():
-            with suppress(ValueError):
-                values[number], codes[number] = self.encode(cell)
-        numbers = np.fromiter(map(distinct.__getitem__, rest), np.int64, len(rest))
-        entries[places] = values[numbers]
-        return entries, {code: places[(codes == code)[numbers]] for code in set(codes) if code}
-
-    def _plain_numbers(self, cells: Sequence[Cell]) -> Floats:
-        """NaN for each cell that is not known to be the number that Python takes it for."""
-        return np.full(len(cells), np.nan)
-
-    def refitted(self, cells: Sequence[Cell]) -> Self:
-        """Return the column as it would be if training had seen only these cells."""
-        return self.model_validate(self.model_dump() | self.learn(cells))
-
-    @property
-    def _missing_warning(self) -> str | None:
-        return None if self.has_missing else "unseen_missing"
 
 
 class RangeColumn(ColumnType):
@@ -432,10 +357,6 @@ class TextColumn(ColumnType):
 Column = Annotated[
     NumberColumn | DateColumn | CategoryColumn | TextColumn, Field(discriminator="type")
 ]
-
-
-def shown_cell(value: str) -> tuple[str, int]:
-    return writable(value.strip()[: _LONGEST_CELL + 1]), _LONGEST_CELL
 
 
 def _are_boolean(spellings: Iterable[str]) -> bool:

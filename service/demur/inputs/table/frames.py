@@ -10,6 +10,8 @@ import numpy as np
 class Frame(Protocol):
     @property
     def columns(self) -> Any: ...
+    @property
+    def shape(self) -> tuple[int, int]: ...
 
 
 class FrameColumn(NamedTuple):

@@ -20,7 +20,8 @@ from demur.inputs.kind import (
     Preview,
 )
 from demur.inputs.table.cells import Cell, name_key, plain_value, pseudonym
-from demur.inputs.table.columns import REFUSED, Column, shown_cell
+from demur.inputs.table.column_type import REFUSED, shown_cell
+from demur.inputs.table.columns import Column
 from demur.inputs.table.text import NGRAMS, TOKENIZER_FILE, TOKENS, TextReader
 from demur.inputs.table.visible import without_each_word
 

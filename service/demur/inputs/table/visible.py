@@ -36,7 +36,7 @@ def visible(text: str, *, entities: bool) -> str:
     """With `entities`, one such as &amp; is read even in text that has no tags."""
     text = writable(text[:_LONGEST].replace("\0", " ")).strip()
     if _MARKUP.search(text):
-        parser = etree.HTMLParser(target=_Lines(), encoding="utf-8")  # type: ignore[call-overload]
+        parser = etree.HTMLParser(target=_Lines(), encoding="utf-8")  # type: ignore[arg-type]
         text = str(etree.fromstring(text.encode(), parser))
     elif entities:
         text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
