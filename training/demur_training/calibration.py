@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import ks_2samp
 
-from demur.base.arrays import Flags, Indices
+from demur.base.arrays import Flags
 from demur.base.errors import DataError, listing
 from demur.bundle import Bundle, check_destination, read_bundle, write_bundle
 from demur.bundle.format import Quantised
 from demur.bundle.seen import find_seen
 from demur.contract.policy import Policy
-from demur.data import SourceLike, as_source
-from demur.data.checks.groups import find_clusters, grouped
+from demur.data import SourceLike
+from demur.data.checks.groups import related
 from demur.data.checks.repeats import find_copies
 from demur.data.encoding import encode_dataset
 from demur.data.scoring import ScoredData, score_labelled
@@ -26,7 +26,7 @@ from demur.runtime.model import MAX_BATCH_SIZE, Model
 from demur.runtime.predictor import Predictor
 from demur.selection.scores import Outcomes, Scores
 from demur_training.data.examples import summarise
-from demur_training.data.options import Options, as_path
+from demur_training.data.options import as_path
 from demur_training.data.preparation import Prepared
 from demur_training.data.splits import check_enough
 from demur_training.report import render_report
@@ -56,8 +56,10 @@ def calibrated_bundle(
     def score(graph: bytes) -> Outcomes:
         model = Model(graph, u_scorer, every.schema, device="cpu")  # The code that serves.
         batches = np.split(rows, range(MAX_BATCH_SIZE, len(rows), MAX_BATCH_SIZE))
-        scores = Scores.join([model.score(list(every.encoded(batch))) for batch in batches])
-        return scores.labelled(every.labels[rows], _related(every.clusters[rows]))
+        scores = Scores.join([model.score(every.encoded(batch)) for batch in batches])
+        return scores.labelled(
+            every.labels[rows], related(every.clusters[rows]), every.digests[rows]
+        )
 
     seen = np.sort(every.digests[np.concatenate([roles.pool, roles.unlabeled])])
     bundle = Bundle(data.manifest(**settings), classifier, u_scorer, score(classifier), seen)
@@ -71,11 +73,6 @@ def calibrated_bundle(
 
 def _on_cpu(bundle: Bundle) -> Bundle:
     return replace(bundle, **vars(bundle.quantised)) if bundle.quantised else bundle
-
-
-def _related(clusters: Indices) -> Indices | None:
-    distinct, numbers = np.unique(clusters, return_inverse=True)
-    return numbers if len(distinct) < len(clusters) else None
 
 
 def _explain_unfamiliar(data: Prepared, unfamiliar: Flags) -> None:
@@ -124,19 +121,19 @@ def calibrate_anew(
     data: SourceLike,
     out: Path,
     *,
-    group: str | None,
-    examples: bool,
+    group: str | None = None,
+    examples: bool = False,
     device: DeviceName,
     **settings: str,
 ) -> None:
     """`settings` join those of the manifest."""
     check_destination(out)
     old = read_bundle(source)
-    options = Options.checked(group=group) if group else Options.checked(**old.manifest.settings)
+    column = str(group or old.manifest.settings.get("group") or "")
     predictor = Predictor(
         source, policy=Policy(coverage=1), device="cpu" if old.quantised else device
     )
-    scored = _fresh(score_labelled(predictor, as_source(data), options.group), old, options)
+    scored = _fresh(score_labelled(predictor, data, column or None), old)
 
     new = replace(old, calibration=scored.outcomes)
     if old.quantised:
@@ -152,10 +149,10 @@ def calibrate_anew(
     write_bundle(new, out, lambda stored: render_report(_on_cpu(stored), scored, examples=examples))
 
 
-def _fresh(scored: ScoredData, bundle: Bundle, options: Options) -> ScoredData:
-    """Keep each case once, unless the model learned from it, and mark those that are related."""
+def _fresh(scored: ScoredData, bundle: Bundle) -> ScoredData:
+    """Keep each case once, unless the model learned from it."""
     schema, rows, digests = bundle.manifest.input, scored.rows, scored.digests
-    dataset = grouped(scored.dataset, schema, ungrouped=options.ungrouped)
+    dataset = scored.dataset
     is_copy = find_copies(dataset, schema, rows, digests) != np.arange(len(rows))
     is_seen = find_seen(bundle, digests) & ~is_copy
     if is_copy.any():
@@ -167,15 +164,13 @@ def _fresh(scored: ScoredData, bundle: Bundle, options: Options) -> ScoredData:
         raise DataError(
             f"{dataset.path} has {len(fresh)} fresh inputs; at least {_MIN_CASES} are needed"
         )
-    clusters = find_clusters(dataset, rows, digests)[fresh]
-    check_enough(clusters)
     scored = scored.select(fresh)
-    outcomes = replace(scored.outcomes, group=_related(clusters))
-    return replace(scored, dataset=dataset, outcomes=outcomes)
+    check_enough(fresh if scored.outcomes.group is None else scored.outcomes.group)
+    return scored
 
 
 def _score_again(model: Model, scored: ScoredData) -> Outcomes:
     rows = scored.rows.tolist()
     chunks = encode_dataset(scored.dataset, model.schema, rows, "Scoring", digests=False)
-    scores = Scores.join([model.score(list(chunk.batch)) for chunk in chunks])
-    return scores.labelled(scored.outcomes.label, scored.outcomes.group)
+    scores = Scores.join([model.score(chunk.batch) for chunk in chunks])
+    return scores.labelled(scored.outcomes.label, scored.outcomes.group, scored.digests)

@@ -35,7 +35,7 @@ from demur_training.learners.neural.table.text_trial import without_useless_text
 from demur_training.learners.suspects import SUSPECTS, log_suspects, rank_suspects, suspects_as_csv
 from demur_training.learners.text.ngrams import NgramLearner
 from demur_training.learners.trees.learner import tree_learners
-from demur_training.learning import Learned, export, learn
+from demur_training.learning import Learned, export_graphs, learn
 
 logger = logging.getLogger(__name__)
 
@@ -177,7 +177,7 @@ def build_bundle(
     learned = learn(learner, examples, roles, data.options.seed)
 
     logger.info("Exporting to ONNX, checking and calibrating")
-    graphs, _ = export(learned, examples)
+    graphs = export_graphs(learned, examples)
     bundle, report = calibrated_bundle(data, learner.settings, *graphs, examples=show_examples)
     learner.check_served(roles.split.calibration, bundle.calibration.predicted)
     if learner.keeps_predictions:  # It learned nothing from these labels, so none can be mended.

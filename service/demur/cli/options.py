@@ -14,6 +14,10 @@ def _column(help: str) -> object:
     return Option(metavar="COL", help=help, rich_help_panel=_TABLES)
 
 
+def _more_data(help: str) -> object:
+    return Option(metavar="DATA", help=help, rich_help_panel="More data")
+
+
 BundleArgument = Annotated[Path, Argument(help="A folder that `demur train` or `wrap` wrote.")]
 DataArgument = Annotated[
     Path, Argument(help="A folder of class folders, a path,label list, an .npz or a table.")
@@ -36,6 +40,19 @@ TextOption = Annotated[
 NoHeaderOption = Annotated[
     bool,
     Option("--no-header", metavar="", help="Name the columns c1, c2, ...", rich_help_panel=_TABLES),
+]
+ValidationOption = Annotated[
+    Path | None,
+    _more_data("Labelled data to trust: checked labels, or a sample of the real traffic."),
+]
+UnlabeledOption = Annotated[
+    Path | None, _more_data("Inputs like the real traffic, for `--method revar-pv`.")
+]
+AddOption = Annotated[
+    list[Path] | None,
+    _more_data(
+        "More cases to learn from but never to calibrate on, such as an export. Repeatable."
+    ),
 ]
 GroupOption = Annotated[
     str | None,

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from demur.base.errors import SettingsError
 from demur.cli.options import (
+    AddOption,
     BundleArgument,
     CategoryOption,
     DataArgument,
@@ -23,10 +24,12 @@ from demur.cli.options import (
     SplitOption,
     TargetOption,
     TextOption,
+    UnlabeledOption,
+    ValidationOption,
 )
 from demur.cli.summary import print_new_bundle
 
-_MORE_DATA, _MODEL, _TRAINING = "More data", "The model", "Training"
+_MODEL, _TRAINING = "The model", "Training"
 
 
 def train(
@@ -41,32 +44,9 @@ def train(
     no_header: NoHeaderOption = False,
     group: GroupOption = None,
     split: SplitOption = "random",
-    validation: Annotated[
-        Path | None,
-        Option(
-            metavar="DATA",
-            help="Labelled data to trust: checked labels, or a sample of the real traffic. Half "
-            "of it steers training, and half is for calibration.",
-            rich_help_panel=_MORE_DATA,
-        ),
-    ] = None,
-    unlabeled: Annotated[
-        Path | None,
-        Option(
-            metavar="DATA",
-            help="Inputs like the real traffic, for `--method revar-pv`.",
-            rich_help_panel=_MORE_DATA,
-        ),
-    ] = None,
-    add: Annotated[
-        list[Path] | None,
-        Option(
-            metavar="DATA",
-            help="More cases to learn from but never to calibrate on, such as those of "
-            "`demur export`. Repeatable.",
-            rich_help_panel=_MORE_DATA,
-        ),
-    ] = None,
+    validation: ValidationOption = None,
+    unlabeled: UnlabeledOption = None,
+    add: AddOption = None,
     backbone: Annotated[
         str | None,
         Option(

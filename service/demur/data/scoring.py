@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from demur.base.arrays import Digests, Floats, Indices
 from demur.base.errors import DataError
 from demur.bundle import Bundle
+from demur.bundle.seen import find_seen
 from demur.data import Dataset, SourceLike, class_indices, read_for_model
+from demur.data.checks.groups import NO_GROUPS, find_clusters, grouped, related
 from demur.data.encoding import encode_dataset, report_unreadable
 from demur.data.weights import is_export, read_weights, thin
 from demur.runtime.predictor import Predictor
@@ -29,7 +31,7 @@ class ScoredData:
 
     def count_seen(self, bundle: Bundle) -> int:
         """Count the inputs that the model was trained on."""
-        return int(np.isin(self.digests, bundle.seen).sum())
+        return int(find_seen(bundle, self.digests).sum())
 
     def select(self, which: Indices) -> "ScoredData":
         outcomes = self.outcomes.select(which)
@@ -38,14 +40,19 @@ class ScoredData:
 
 def score_labelled(predictor: Predictor, data: SourceLike, group: str | None = None) -> ScoredData:
     """Score labelled data as a sample of the traffic. Raises DataError if it cannot be one."""
-    dataset = read_for_model(
-        data, predictor.schema, labelled=True, group=group, classes=predictor.classes
-    )
+    schema, settings = predictor.schema, predictor.bundle.manifest.settings
+    ungrouped = group == NO_GROUPS or (not group and bool(settings.get("ungrouped")))
+    column = None if ungrouped else group
+    dataset = read_for_model(data, schema, labelled=True, group=column, classes=predictor.classes)
+    dataset = grouped(dataset, schema, ungrouped=ungrouped)
     weights = read_weights(dataset)
     rows = [row for row in dataset.labelled_rows()[0] if weights[row]]
     if not rows:
         raise DataError(f"{dataset.path} has no labels besides those of complaints")
-    return _as_sample(_score_rows(predictor, dataset, rows, may_be_new=is_export(dataset)), weights)
+    scored = _score_rows(predictor, dataset, rows, may_be_new=is_export(dataset))
+    scored = _as_sample(scored, weights)
+    groups = related(find_clusters(dataset, scored.rows, scored.digests))
+    return replace(scored, outcomes=replace(scored.outcomes, group=groups))
 
 
 def score_beside(predictor: Predictor, scored: ScoredData) -> tuple[ScoredData, ScoredData]:

@@ -124,3 +124,9 @@ def link(dataset: Dataset, rows: Indices, cases: Indices) -> Indices:
     graph = coo_array((np.ones(len(rows)), (groups, len(numbers) + cases)), shape=(size, size))
     _, component = csgraph.connected_components(graph, directed=False)
     return np.unique(component[groups], return_inverse=True)[1]
+
+
+def related(clusters: Indices) -> Indices | None:
+    """The `group` of outcomes that are in these clusters."""
+    distinct, numbers = np.unique(clusters, return_inverse=True)
+    return numbers if len(distinct) < len(clusters) else None

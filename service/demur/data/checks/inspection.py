@@ -103,7 +103,10 @@ def _stop_on_leaks(data: Inspected, kept: set[str], report: OnFinding) -> None:
     every = columns_of(data.schema)
     columns = [column for column in every if name_key(column.name) not in kept]
     twins = link(data.dataset, data.rows, np.unique(data.digests, return_inverse=True)[1])
-    leaks = find_leaks(data.dataset, columns, data.rows, data.labels, twins, data.classes)
+    # Among distinct rows, none is predicted by its equals. But common rows may be the hard ones.
+    for clusters in (twins, data.clusters):
+        leaks = find_leaks(data.dataset, columns, data.rows, data.labels, clusters, data.classes)
+        columns = [each for each in columns if each.name in {leak.column for leak in leaks}]
     for leak in leaks:
         report(leak.evidence)
     # A table's only column is the task, not a leak.

@@ -12,7 +12,6 @@ import numpy as np
 from demur.base.arrays import Digests, Flags, Indices
 from demur.bundle.seen import find_known, rank_among_equals
 from demur.data import Dataset
-from demur.data.checks.groups import find_clusters as find_clusters
 from demur.data.checks.groups import id_columns
 from demur.data.encoding import OnFinding
 from demur.inputs import InputSchema
@@ -20,8 +19,7 @@ from demur.inputs import InputSchema
 # A data set, the places of its readable inputs, and their digests.
 Digested = tuple[Dataset, Indices, Digests]
 
-MANY_REPEATS = 0.05
-
+_MANY_REPEATS = 0.05
 _BLOCK = 10  # So many different rows do not recur in order by chance, even among millions.
 _SHOWN = 3
 
@@ -138,7 +136,7 @@ def report_repeats(data: Digested, labels: Indices, originals: Indices, report: 
         shown = examples(originals, copies, dataset.locate)
         report(f"Duplicate inputs: {len(copies):,}, such as {shown}. Each case counts once.")
     equal = np.flatnonzero((first != places) & (originals == places))
-    if len(equal) > MANY_REPEATS * len(rows):
+    if len(equal) > _MANY_REPEATS * len(rows):
         shown = examples(first, equal, dataset.locate)
         report(f"Equal rows that count as separate cases: {len(equal):,}, such as {shown}.")
     disputed = np.flatnonzero(labels != labels[first])
