@@ -79,12 +79,6 @@ def export_graphs(learned: Learned, examples: Examples) -> Exported:
     return Exported(classifier, u_scorer, quantised)
 
 
-def export(learned: Learned, examples: Examples) -> tuple[tuple[bytes, bytes], Model]:
-    classifier, u_scorer, quantised = export_graphs(learned, examples)
-    graphs = quantised or classifier, u_scorer
-    return graphs, Model(*graphs, examples.schema, device="cpu")
-
-
 def check_parity(actual: Tensors, expected: Tensors) -> None:
     """Raise unless the graphs' outputs for a batch are those that the fit gave."""
     for name, tolerance in _TOLERANCES.items():

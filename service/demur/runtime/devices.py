@@ -17,6 +17,9 @@ DeviceName = Literal["auto", "cpu", "cuda"]
 
 _CUDA = "CUDAExecutionProvider"
 _CUDA_VERSION = 13_000
+# The compute capabilities that each release has code for. It holds no PTX for any other.
+_CARDS = {"1.32": ("7.5", "8.0", "8.6", "8.9", "9.0", "12.0")}
+_CAPABILITY_ATTRIBUTES = (75, 76)  # The driver's numbers for the major and the minor version.
 _CUDA_OPTIONS = {
     "use_tf32": "0",  # TF32 moves scores away from those that the thresholds came from.
     "cudnn_conv_algo_search": "HEURISTIC",  # The default searches anew for each batch size.
@@ -100,6 +103,15 @@ def _check_driver() -> None:
         raise DeviceError(
             f"the NVIDIA driver supports CUDA {version.value // 1000}, and ONNX Runtime needs 13; "
             "upgrade the driver to 580 or later"
+        )
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    for part, attribute in zip((major, minor), _CAPABILITY_ATTRIBUTES, strict=True):
+        driver.cuDeviceGetAttribute(ctypes.pointer(part), attribute, 0)
+    capability, release = f"{major.value}.{minor.value}", ort.__version__.rpartition(".")[0]
+    if release in _CARDS and capability not in _CARDS[release]:
+        raise DeviceError(
+            f"this card has compute capability {capability}, and ONNX Runtime {release} has code "
+            f"only for {', '.join(_CARDS[release])}; use another card or the CPU"
         )
 
 

@@ -21,6 +21,22 @@ def test_cuda_without_a_gpu_refuses_to_start():
     assert result.stderr.startswith("error: cannot run on cuda: ")
 
 
+@pytest.mark.parametrize(("card", "is_refused"), [((10, 0), True), ((7, 0), True), ((9, 0), False)])
+def test_a_card_that_onnx_runtime_has_no_code_for_is_named(monkeypatch, card, is_refused):
+    driver = SimpleNamespace(
+        cuInit=lambda _: 0,
+        cuDriverGetVersion=lambda out: out.__setitem__(0, 13_000),
+        cuDeviceGetAttribute=lambda out, attribute, _: out.__setitem__(0, card[attribute - 75]),
+    )
+    monkeypatch.setattr(devices.ctypes, "CDLL", lambda _: driver)
+    monkeypatch.setattr(devices.ort, "__version__", "1.32.0")
+    monkeypatch.setattr(devices.ort, "preload_dlls", lambda: None)
+    monkeypatch.setattr(devices.ort, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    device, _ = open_sessions([], "auto", None)
+    assert device.name == ("cpu" if is_refused else "cuda")
+    assert (f"compute capability {card[0]}.0" in device.reason) == is_refused
+
+
 def test_two_runtimes_are_refused(tmp_path):
     for name in ("onnxruntime", "onnxruntime_gpu"):
         (tmp_path / f"{name}-1.0.dist-info").mkdir()
