@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
@@ -22,6 +23,40 @@ def program(name):
         return found
     stop = pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip
     return stop(f"{name} is not installed")
+
+
+@contextmanager
+def nginx(upstream, prefix="/demur", users=None, key=None, locations=None):
+    """Yield the address of a proxy on loopback. `users` sign in by password, and get `key`."""
+    with tempfile.TemporaryDirectory() as folder:
+        port, sign_in = free_port(), ""
+        if users:
+            lines = (f"{name}:{{PLAIN}}{password}\n" for name, password in users.items())
+            Path(folder, "users").write_text("".join(lines), encoding="utf-8")
+            sign_in = f"""auth_basic reviewers; auth_basic_user_file {folder}/users;
+                proxy_set_header X-Reviewer $remote_user;
+                proxy_set_header Authorization "Bearer {key}";"""
+        target = str(upstream).rstrip("/")
+        locations = locations or f"location {prefix}/ {{ {sign_in} proxy_pass {target}/; }}"
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        paths = " ".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
+        Path(folder, "nginx.conf").write_text(
+            f"""daemon off; master_process off; pid {folder}/pid; events {{}}
+            http {{ access_log off; {paths} server {{ listen 127.0.0.1:{port}; {locations} }} }}"""
+        )
+        command = [program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
+        with subprocess.Popen(command) as process:
+
+            def listens():
+                assert process.poll() is None
+                with socket.socket() as probe:
+                    return probe.connect_ex(("127.0.0.1", port)) == 0
+
+            try:
+                wait_until(listens)
+                yield f"http://127.0.0.1:{port}{prefix}"
+            finally:
+                process.terminate()
 
 
 class Postgres:
@@ -74,9 +109,9 @@ class Postgres:
             with suppress(ProcessLookupError):
                 os.kill(each, number)
 
-    def new_database(self):
+    def new_database(self, options=""):
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {(name := next(self._names))}")
+            connection.execute(f"CREATE DATABASE {(name := next(self._names))} {options}")
         return self._url(name)
 
     def _url(self, name):

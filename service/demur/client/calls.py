@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping
 
+import httpx
+
 from demur.base.errors import PolicyError
 from demur.client.endpoint import Endpoint, Steps, json_body
+from demur.contract.comparison import Reloaded
 from demur.contract.policy import Policy, PolicyState, PolicyUpdate, Reload
 from demur.contract.prediction import ModelReply
 
@@ -11,6 +14,17 @@ from demur.contract.prediction import ModelReply
 def get_model(endpoint: Endpoint) -> Steps[ModelReply]:
     """The model's name, classes, input schema and risk-coverage curve."""
     return endpoint.ask("GET", "/model", ModelReply)
+
+
+def get_bundle(endpoint: Endpoint) -> Steps[bytes]:
+    """The bundle that is being served, as a zip file."""
+
+    def read(reply: httpx.Response) -> bytes:
+        if not reply.content.startswith(b"PK"):
+            raise ValueError("it is no zip file")
+        return reply.content
+
+    return endpoint.send("GET", "/model/bundle", read)
 
 
 def get_policy(endpoint: Endpoint) -> Steps[PolicyState]:
@@ -38,8 +52,17 @@ def set_policy(
 
 
 def reload_model(
-    endpoint: Endpoint, *, author: str | None = None, note: str | None = None, dry_run: bool = False
-) -> Steps[PolicyState]:
-    """Serve the bundle that is now at the service's path or, for a dry run, only try it."""
-    body = json_body(Reload, {"author": author, "note": note, "dry_run": dry_run})
-    return endpoint.ask("POST", "/model/reload", PolicyState, body=body, repeatable=dry_run)
+    endpoint: Endpoint,
+    policy: Policy | Mapping[str, object] | None = None,
+    *,
+    author: str | None = None,
+    note: str | None = None,
+    dry_run: bool = False,
+) -> Steps[Reloaded]:
+    """Serve the bundle that is now at the service's path or, for a dry run, only try it.
+
+    A `policy` is applied with the model, or not at all.
+    """
+    fields = {"policy": policy, "author": author, "note": note, "dry_run": dry_run}
+    body = json_body(Reload, fields, PolicyError)
+    return endpoint.ask("POST", "/model/reload", Reloaded, body=body, repeatable=dry_run)

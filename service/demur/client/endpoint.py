@@ -73,7 +73,7 @@ def advance(steps: Steps[T], outcome: Outcome) -> httpx.Request | Pause | Done[T
 def json_body(
     schema: type[BaseModel], fields: Mapping[str, object], error_type: type[DemurError] = InputError
 ) -> bytes:
-    """Check a request before it is sent. Defaults stay out, as an older service may lack them."""
+    """Check a request before it is sent."""
     try:
         return schema.model_validate(fields).model_dump_json(exclude_defaults=True).encode()
     except ValidationError as error:

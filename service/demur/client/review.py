@@ -1,9 +1,10 @@
 """The calls of the review loop: the decision log, labels, kept inputs and cases."""
 
+import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import httpx
 
@@ -13,14 +14,18 @@ from demur.contract.quality import Quality
 from demur.contract.review import (
     MAX_ITEMS,
     CaseRequest,
+    CaseState,
     CurrentLabel,
     DecisionRecord,
     Explanation,
+    Feed,
     Feedback,
     Feedbacks,
+    InputsRequest,
     KeptRow,
     LoggedDecision,
     NextCase,
+    PackedInputs,
     Page,
     Part,
     ReviewedCases,
@@ -30,6 +35,8 @@ from demur.contract.review import (
 from demur.inputs.table.cells import plain_value
 
 _POLL_SECONDS = 1
+
+Kept = dict[str, Any] | bytes
 
 
 def get_decisions(
@@ -67,33 +74,67 @@ def get_decision(endpoint: Endpoint, decision_id: str) -> Steps[DecisionRecord]:
 
 
 def get_label(endpoint: Endpoint, decision_id: str, *, wait: float = 0) -> Steps[str | None]:
-    """The person's answer, or None if none has come after `wait` seconds."""
+    """The person's answer, or None if none has come after `wait` seconds.
+
+    The wait ends early if the case has expired or is lost, as `get_state` tells.
+    """
     deadline = time.monotonic() + wait
     while True:
         reply = yield from endpoint.ask("GET", f"{_path(decision_id)}/label", CurrentLabel)
         left = deadline - time.monotonic()
-        if reply.label is not None or left <= 0:
+        if reply.state in ("labelled", "expired", "lost") or left <= 0:
             return reply.label
         yield Pause(min(left, _POLL_SECONDS))
 
 
-def get_input(endpoint: Endpoint, decision_id: str) -> Steps[dict[str, Any] | bytes]:
+def get_state(endpoint: Endpoint, decision_id: str) -> Steps[CaseState]:
+    """`pending`, `labelled`, `expired`, `lost`, or `none` for a plain answer."""
+    return (yield from endpoint.ask("GET", f"{_path(decision_id)}/label", CurrentLabel)).state
+
+
+def get_labels(
+    endpoint: Endpoint, *, after: str | None = None, limit: int = MAX_ITEMS, wait: float = 0
+) -> Steps[Feed]:
+    """The labels that have come to stand since `after`, which is the last result's `next`.
+
+    If there are none, this waits up to `wait` seconds for one.
+    """
+    deadline = time.monotonic() + wait
+    while True:
+        query = _query(after=after, limit=limit)
+        feed = yield from endpoint.ask("GET", "/labels", Feed, query=query)
+        left = deadline - time.monotonic()
+        if feed.labels or left <= 0:
+            return feed
+        yield Pause(min(left, _POLL_SECONDS))
+
+
+def get_input(endpoint: Endpoint, decision_id: str) -> Steps[Kept]:
     """The kept input, as `predict` takes it: a row, or the bytes of an image."""
 
-    def read(reply: httpx.Response) -> dict[str, Any] | bytes:
-        if reply.headers.get("content-type", "").startswith("image/"):
-            return reply.content
-        return KeptRow.model_validate_json(reply.content).features
+    def read(reply: httpx.Response) -> Kept:
+        return _unpacked(reply.headers.get("content-type", ""), reply.content)
 
     return endpoint.send("GET", f"{_path(decision_id)}/input", read)
 
 
-def delete_input(endpoint: Endpoint, decision_id: str) -> Steps[None]:
-    """Erase a kept input. The decision and its labels stay."""
+def get_inputs(endpoint: Endpoint, decision_ids: Sequence[str]) -> Steps[list[Kept | None]]:
+    """Many kept inputs, in order, with None for each that is not kept."""
+    found: list[Kept | None] = []
+    while rest := decision_ids[len(found) : len(found) + MAX_ITEMS]:
+        body = json_body(InputsRequest, {"decision_ids": rest})
+        reply = yield from endpoint.ask("POST", "/review/inputs", PackedInputs, body=body)
+        found += [each and _unpacked(each.media_type, each.content) for each in reply.inputs]
+    return found
 
-    def read(reply: httpx.Response) -> None:
-        if reply.status_code != httpx.codes.NO_CONTENT:
+
+def delete_input(endpoint: Endpoint, decision_id: str) -> Steps[bool]:
+    """Erase a kept input. False while its bytes have yet to leave the database's files."""
+
+    def read(reply: httpx.Response) -> bool:
+        if reply.status_code not in (httpx.codes.NO_CONTENT, httpx.codes.ACCEPTED):
             raise ValueError("something else has answered, so the input may still be there")
+        return reply.status_code == httpx.codes.NO_CONTENT
 
     return endpoint.send("DELETE", f"{_path(decision_id)}/input", read)
 
@@ -111,18 +152,20 @@ def next_case(endpoint: Endpoint, reviewer: str, *, skip: str | None = None) -> 
 
 def send_feedback(
     endpoint: Endpoint,
-    labels: Mapping[str, object],
+    labels: Mapping[Any, object],
     *,
+    by: Literal["decision_id", "id"] = "decision_id",
     new_class: bool = False,
     reviewer: str | None = None,
     note: str | None = None,
     assisted: bool = False,
     source: Source = "review",
 ) -> Steps[int]:
-    """Store true labels, by decision id, and return how many."""
+    """Store true labels, by decision id or by your own, and return for how many decisions."""
     shared = {"new_class": new_class, "reviewer": reviewer, "note": note}
     items = [
-        {"decision_id": id, "label": _label(label), "assisted": assisted, "source": source} | shared
+        {by: plain_value(id), "label": _label(label), "assisted": assisted, "source": source}
+        | shared
         for id, label in labels.items()
     ]
     stored = 0
@@ -140,25 +183,34 @@ def send_feedback(
 def take_back_label(
     endpoint: Endpoint, decision_id: str, *, reviewer: str | None = None, note: str | None = None
 ) -> Steps[None]:
-    """Undo a decision's last label. Its history keeps both steps."""
+    """Undo this reviewer's last label or, with no name, the last of all."""
     fields = {"decision_id": decision_id, "label": None, "reviewer": reviewer, "note": note}
-    # A repeat would take back the label before, too.
-    yield from endpoint.ask(
-        "POST", "/feedback", Stored, body=json_body(Feedback, fields), repeatable=False
-    )
+    # The key makes it safe to send again.
+    body = json_body(Feedback, fields | {"key": secrets.token_hex(16)})
+    yield from endpoint.ask("POST", "/feedback", Stored, body=body)
 
 
 def get_reviewed_cases(
-    endpoint: Endpoint, *, since: datetime | str | None = None, until: datetime | str | None = None
+    endpoint: Endpoint,
+    *,
+    since: datetime | str | None = None,
+    until: datetime | str | None = None,
+    complete: bool = False,
 ) -> Steps[ReviewedCases]:
     """The labelled cases whose inputs are kept, with the weights that `demur export` writes."""
-    query = _query(since=since, until=until)
+    query = _query(since=since, until=until, complete=complete)
     return endpoint.ask("GET", "/review/export", ReviewedCases, query=query)
 
 
 def get_quality(endpoint: Endpoint) -> Steps[Quality]:
     """Live coverage, the audited error and the reviewers' backlog."""
     return endpoint.ask("GET", "/quality", Quality)
+
+
+def _unpacked(media_type: str, content: bytes) -> Kept:
+    if media_type.startswith("image/"):
+        return content
+    return KeptRow.model_validate_json(content).features
 
 
 def _label(value: object) -> object:

@@ -7,8 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, 
 from demur.contract.closed import Closed
 from demur.contract.decision import Candidate
 from demur.contract.policy import NO_NUL, Author, Note, Policy, Time
-from demur.inputs import InputSchema
-from demur.inputs.kind import InputWarning
+from demur.inputs import InputSchema, InputWarning
 from demur.inputs.table.cells import as_category
 
 MAX_ITEMS = 1000  # Of labels in one request, and of decisions in one page.
@@ -66,7 +65,7 @@ class DecisionRecord(LoggedDecision):
 
 class CurrentLabel(BaseModel):
     label: str | None = Field(description="Null until a person has given one.")
-    state: CaseState = Field(default="none", description="`none` for a plain answer.")
+    state: CaseState = Field(description="`none` for a plain answer.")
 
 
 class StandingLabel(BaseModel):
@@ -197,7 +196,11 @@ class Case(BaseModel):
     decision_id: str
     id: str | None
     time: Time
-    assisted: bool = Field(default=False, description="Whether this reviewer asked for the guess.")
+    assisted: bool = Field(
+        default=False,
+        exclude_if=lambda assisted: not assisted,
+        description="Present once this reviewer has asked for the model's guess.",
+    )
 
 
 class NextCase(BaseModel):
@@ -210,6 +213,7 @@ class NextCase(BaseModel):
 
 class KeptRow(BaseModel):
     features: dict[str, Any]
+    cut: list[str] = Field(default=[], description="The columns whose ends were not kept.")
 
 
 class Part(BaseModel):
@@ -233,9 +237,10 @@ class Explanation(BaseModel):
 
 class ReviewedCase(BaseModel):
     decision_id: str = Field(pattern="^[0-9a-f]+$")  # It becomes a file's name.
-    id: str | None = None
-    time: Time | None = None
-    model_version: str = ""
+    id: str | None
+    time: Time
+    model_version: str
+    best_candidate: str
     label: str
     weight: float | Mark = Field(description="The inputs that it stands for, or why none is known.")
 
@@ -257,7 +262,7 @@ class ReviewedCases(BaseModel):
 
 
 class InputsRequest(Closed):
-    decision_ids: list[Author] = Field(max_length=MAX_ITEMS, fail_fast=True)
+    decision_ids: list[str] = Field(max_length=MAX_ITEMS, fail_fast=True)
 
 
 class PackedInput(BaseModel):

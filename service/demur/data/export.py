@@ -23,7 +23,7 @@ class Exported(NamedTuple):
 
 
 def write_export(path: Path, schema: InputKind, cases: Iterable[Exported]) -> list[ReviewedCase]:
-    """Return the cases that were written. The export appears whole or not at all."""
+    """Return the cases that were written. The export is private, and whole or not there."""
     is_file, write = _WRITERS[type(schema)]
     if is_file != (path.suffix.lower() == ".csv"):
         wanted = "a .csv file" if is_file else "a folder"
@@ -33,7 +33,13 @@ def write_export(path: Path, schema: InputKind, cases: Iterable[Exported]) -> li
     written: list[ReviewedCase] = []
     with atomically(path) as draft:
         write(draft, schema, _that_fit(schema, cases, written))
+        draft.chmod(0o600 if is_file else 0o700)
     return written
+
+
+def export_path(folder: Path, stem: str, schema: InputKind) -> Path:
+    is_file, _ = _WRITERS[type(schema)]
+    return folder / (f"{stem}.csv" if is_file else stem)
 
 
 def _that_fit(
@@ -61,7 +67,7 @@ def _that_fit(
 
 def _write_rows(path: Path, schema: TableSchema, cases: Iterable[Exported]) -> None:
     rows = ([*schema.cells(source), case.label, case.weight] for case, source in cases)
-    _write_csv(path, [*schema.names, *schema.carried, schema.target, WEIGHT_COLUMN], rows)
+    _write_csv(path, [*schema.kept_names, schema.target, WEIGHT_COLUMN], rows)
 
 
 def _write_images(folder: Path, _: ImageSchema, cases: Iterable[Exported]) -> None:
@@ -78,7 +84,8 @@ def _write_images(folder: Path, _: ImageSchema, cases: Iterable[Exported]) -> No
 def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         file.write(csv_line(header))
-        file.writelines(map(csv_line, rows))
+        # No reader takes a NUL.
+        file.writelines(csv_line(row).replace("\0", "\ufffd") for row in rows)
 
 
 # Whether the export is one file, and what writes it.

@@ -9,25 +9,26 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from demur.base.arrays import Floats, Indices
+from demur.base.arrays import Floats
 from demur.base.errors import DataError
 from demur.contract.review import Mark
 from demur.data.dataset import Dataset
 from demur.inputs.table.cells import name_key
 from demur.inputs.table.columns import NumberColumn
+from demur.selection.reviewed import thin as thin
 
 logger = logging.getLogger(__name__)
 
 WEIGHT_COLUMN = "demur_weight"
 IMAGE_LIST = "labels.csv"  # In an export of images.
 
-_COMPLAINT: Mark = "complaint"
+_LEFT_OUT: tuple[Mark, ...] = ("complaint", "outside")
 # The marks that no weight can make up for.
 REFUSALS: dict[Mark, str] = {
     "no_audits": "no answers were audited at the time, so only hard cases have labels. Turn audits "
     "on with `demur policy --audit-rate 0.05`, and export with --since that time",
-    "backlog": "too many cases of that time are unlabelled or were not kept, and the rest may be "
-    "unlike them. Finish the reviews, and export again",
+    "backlog": "other cases of that time have no label, and may be the hard ones. Finish the "
+    "reviews, or export with --complete",
 }
 
 
@@ -41,7 +42,7 @@ def is_export(dataset: Dataset) -> bool:
 
 
 def read_weights(dataset: Dataset) -> Floats:
-    """Return each input's weight: 0 for a complaint, and 1 in data that is no export.
+    """Return each input's weight: 0 if it is left out, and 1 in data that is no export.
 
     Raises DataError if the cases stand for no known traffic.
     """
@@ -55,31 +56,19 @@ def read_weights(dataset: Dataset) -> Floats:
                 f"{dataset.path} cannot stand for the traffic: {cells.count(mark):,} of its cases "
                 f"are marked {mark}, since {cause}. `demur train --add` can use it as it is."
             )
-    numbers = NumberColumn.unfitted(name).read_distinct(cells) | {_COMPLAINT: 0}
+    numbers = NumberColumn.unfitted(name).read_distinct(cells) | dict.fromkeys(_LEFT_OUT, 0)
     for row, cell in enumerate(cells):
-        if cell != _COMPLAINT and (numbers.get(cell) or 0) <= 0:
+        if cell not in _LEFT_OUT and (numbers.get(cell) or 0) <= 0:
             raise DataError(
                 f"{dataset.path}: {name} must be a number above 0, but {dataset.locate(row)} has "
                 f"{cell[:40]!r}"
             )
-    complaints = cells.count(_COMPLAINT)
-    if complaints == len(cells):
+    left_out = sum(cell in _LEFT_OUT for cell in cells)
+    if left_out == len(cells):
         raise DataError(
-            f"{dataset.path} cannot stand for the traffic, as it holds only complaints. "
-            "`demur train --add` can use it as it is."
+            f"{dataset.path} cannot stand for the traffic, as it holds only complaints or cases "
+            "outside a complete span. `demur train --add` can use it as it is."
         )
-    if complaints:
-        logger.info("Not counting %d complaints, which are no sample of the traffic", complaints)
+    if left_out:
+        logger.info("Not counting %d complaints and cases outside the complete span", left_out)
     return np.array([numbers[cell] for cell in cells], np.float64)
-
-
-def thin(weights: Floats, order: Indices, seed: int = 0) -> Indices:
-    """Keep each of n cases with the chance weight / heaviest weight, and return those kept.
-
-    This is systematic sampling: any run of cases in `order` keeps its due number, to within one.
-    So figures vary less than in a random sample of the traffic, and its bounds err on the wide
-    side.
-    """
-    start = np.random.default_rng(seed).random()
-    due = np.floor(start + np.cumsum(weights[order] / weights.max()))
-    return np.sort(order[np.diff(due, prepend=0) > 0])

@@ -22,7 +22,6 @@ from demur.engine.jobs import in_background
 from demur.engine.model_source import ModelSource
 from demur.engine.monitor import Monitor
 from demur.engine.observers.decision_log import DecisionLog
-from demur.engine.observers.kept_inputs import KeptInputs
 from demur.engine.observers.metrics import Metrics
 from demur.engine.observers.observer import Observation, Observer
 from demur.engine.observers.recent import RecentWindow
@@ -31,6 +30,7 @@ from demur.engine.review_desk import ReviewDesk
 from demur.engine.settings import Settings
 from demur.engine.shared_memory import SharedMemory
 from demur.engine.storage import Storage
+from demur.engine.webhook import Webhook
 from demur.inputs import Encoded
 from demur.runtime.deployment import Deployment
 from demur.runtime.model import Model
@@ -97,21 +97,16 @@ class Engine:
         self._time_the_model()
 
         recent = RecentWindow(memory)
-        self.log = DecisionLog(settings, self.storage, self.metrics.dropped)
-        self.kept_inputs = KeptInputs(settings, self.storage, self.metrics.dropped_inputs)
+        dropped = self.metrics.dropped, self.metrics.dropped_inputs
+        self.log = DecisionLog(settings, self.storage, *dropped)
         self.observers: list[Observer] = [recent, self.metrics]
         if settings.decision_log:
             self.observers.append(self.log)
-        if settings.keep_inputs:
-            self.observers.append(self.kept_inputs)
         self.desk = ReviewDesk(
-            settings,
-            self.reconciler,
-            self.storage,
-            self.log,
-            self.kept_inputs,
-            lambda: memory.queue_length() > 0,
+            settings, self.reconciler, self.storage, self.log, lambda: memory.queue_length() > 0
         )
+        self.webhook = Webhook(settings, self.storage)
+        self.metrics.registry.register(self.webhook)
         self.monitor = Monitor(settings, self.reconciler, self.storage, recent, self.log)
         gauges = Gauges(self.monitor, self.reconciler, memory, self.name, settings)
         self.metrics.registry.register(gauges)
@@ -127,6 +122,7 @@ class Engine:
             self.reconciler.follow,
             self.reconciler.follow_model,
             self.storage.keep_expiring,
+            self.webhook.keep_delivering,
             self.monitor.keep_counting,
         )
         async with AsyncExitStack() as stack:

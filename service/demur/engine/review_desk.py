@@ -1,45 +1,55 @@
 """The reviewers' side of the service: cases go out, labels come in, and both can be looked up."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import TypeVar
 
-from demur.base.errors import (
-    InputError,
-    NotKeptError,
-    OtherModelError,
-    UnknownDecisionError,
-    suggestion,
-)
-from demur.contract.decision_ids import earliest_id, is_id_of, time_of
+from demur.base.errors import DatabaseError, NotKeptError, OtherModelError, UnknownDecisionError
+from demur.contract.decision_ids import earliest_id, is_id_of, is_plain_answer, time_of
 from demur.contract.review import (
     CaseRequest,
+    CaseState,
+    CurrentLabel,
     DecisionRecord,
     Explanation,
+    ExportQuery,
+    Feed,
     Feedback,
+    FeedQuery,
     Filters,
+    Guess,
     NextCase,
+    PackedInput,
+    PackedInputs,
     Page,
-    Period,
     ReviewedCase,
     ReviewedCases,
+    Span,
+    Team,
 )
 from demur.engine.observers.decision_log import DecisionLog
-from demur.engine.observers.kept_inputs import KeptInputs
 from demur.engine.reconciler import Reconciler
 from demur.engine.settings import Settings
 from demur.engine.storage import Storage
 from demur.inputs.kind import KeptInput
 from demur.runtime.explanation import weigh_parts
+from demur.runtime.loader import LoadedModel
+from demur.selection.reviewed import complete_span, weights
+from demur.store.labels import NotWrittenError
+from demur.store.team import read_team
 
 Found = TypeVar("Found")
 
-# Another worker may still hold a decision or an input this young.
+# Another worker may still hold a decision this young.
 _WRITING_TIME = timedelta(seconds=3)
+_LOOK_AGAIN_SECONDS = 0.1
 _SEARCH_SECONDS = 30
 _GIVE_WAY_SECONDS = 0.05
+_REPLY_BYTES = 16 * 2**20
 
 
 class ReviewDesk:
@@ -49,7 +59,6 @@ class ReviewDesk:
         reconciler: Reconciler,
         storage: Storage,
         log: DecisionLog,
-        kept_inputs: KeptInputs,
         is_busy: Callable[[], bool],
     ) -> None:
         """`is_busy` tells whether callers are waiting for the model."""
@@ -57,79 +66,118 @@ class ReviewDesk:
         self._reconciler = reconciler
         self._storage = storage
         self._log = log
-        self._kept_inputs = kept_inputs
         self._is_busy = is_busy
         self._explaining = asyncio.Lock()
+        self._team: Team | None = None
+        self._team_due = 0.0
 
-    async def next_case(self, request: CaseRequest) -> NextCase:
-        for field in ("skip", "holding"):
-            if (decision_id := getattr(request, field)) and not self._is_ours(decision_id):
-                raise UnknownDecisionError(f"{field}: this service made no such decision")
-        await self._flush()
-        cases, since = self._storage.cases, self._kept_since()
-        settled = datetime.now(UTC) - _WRITING_TIME * self._settings.keep_inputs
-        return NextCase(
-            case=await self._storage.call(partial(cases.claim, request, since, settled)),
-            classes=await self._classes(),
-            remaining=(await self._search(partial(cases.backlog, since))).cases,
+    async def next_case(self, request: CaseRequest, reviewer: str) -> NextCase:
+        for decision_id in request.held:
+            self._check_id(decision_id, "holding")
+        if request.skip:
+            self._check_id(request.skip, "skip")
+        await self._log.flush_cases()
+        storage, model = self._storage, self._model
+
+        def claim() -> NextCase:
+            since = storage.retention.kept_since()
+            claimed = storage.queue.claim(reviewer, request.held, request.skip, since)
+            classes = storage.labels.classes(model.classes)
+            target = getattr(model.schema, "target", None)
+            return NextCase(**vars(claimed), classes=classes, target=target)
+
+        return await storage.call(claim)
+
+    async def guess(self, decision_id: str, reviewer: str) -> Guess:
+        record = await self.record(decision_id)
+        await self._storage.call(partial(self._storage.queue.record_asking, decision_id, reviewer))
+        return Guess(
+            candidates=record.candidates or [], reason=record.reason, warnings=record.warnings or []
         )
 
-    async def label(self, by_place: Mapping[str, Feedback]) -> None:
+    async def label(self, by_place: Mapping[str, Feedback]) -> int:
         """Store all or none. A place is how a message points to its item, such as `items.3.`."""
-        classes = await self._classes()
         for place, item in by_place.items():
-            self._check_id(item.decision_id, place)
-            if item.label is not None and not item.new_class and item.label not in classes:
-                hint = suggestion(item.label, classes)
-                raise InputError(
-                    f"{place}label: not a class; add new_class if that is meant, or {hint}"
-                )
-        items, models_own = list(by_place.values()), self._reconciler.deployment.model.classes
-        await self._storage.call(partial(self._storage.labels.add, items, models_own))
+            if item.decision_id is not None:
+                self._check_id(item.decision_id, f"{place}decision_id")
+        await self._log.flush()
+        add = partial(self._storage.labels.add, by_place, self._model.classes)
+        # Limited from now too, since another replica's clock may be ahead.
+        deadline = datetime.now(UTC) + _WRITING_TIME
+        while (now := datetime.now(UTC)) < deadline:
+            with suppress(NotWrittenError):
+                return await self._storage.call(partial(add, now - _WRITING_TIME))
+            await asyncio.sleep(3 * _LOOK_AGAIN_SECONDS)
+        return await self._storage.call(partial(add, None))
 
-    async def current_label(self, decision_id: str) -> str | None:
+    async def current_label(self, decision_id: str) -> CurrentLabel:
         self._check_id(decision_id)
-        return await self._storage.call(partial(self._storage.labels.current, decision_id))
+        await self._log.flush_cases()
+        found = await self._storage.call(partial(self._storage.labels.current, decision_id))
+        return found or CurrentLabel(label=None, state=self._unlogged_state(decision_id))
+
+    async def feed(self, query: FeedQuery) -> Feed:
+        read = partial(self._storage.events.feed, int(query.after or 0), query.limit)
+        return await self._search(read)
+
+    async def team(self) -> Team | None:
+        """As last counted, if the database is down or counting is slow."""
+        if self._storage.is_up and (started := time.monotonic()) > self._team_due:
+            with suppress(DatabaseError):
+                read = partial(read_team, self._storage.database, self._storage.name)
+                self._team = await self._storage.call(read, seconds=2)
+            took = time.monotonic() - started
+            self._team_due = started + 50 * took if took > 0.1 else 0
+        return self._team
 
     async def page(self, filters: Filters) -> Page:
         await self._log.flush()
-        wider = {"since": self._kept_since(filters), "limit": filters.limit + 1}
-        found = await self._search(
-            partial(self._storage.decisions.page, filters.model_copy(update=wider))
-        )
+        wider = filters.model_copy(update={"limit": filters.limit + 1})
+        found = await self._search(partial(self._storage.decisions.page, wider))
         page = found[: filters.limit]
         return Page(decisions=page, next=page[-1].decision_id if len(found) > len(page) else None)
 
     async def record(self, decision_id: str) -> DecisionRecord:
         self._check_id(decision_id)
+        deadline = min(time_of(decision_id), datetime.now(UTC)) + _WRITING_TIME
+        read = partial(self._storage.decisions.record, decision_id)
+        if record := await self._storage.call(read):
+            return record
         await self._log.flush()
-        record = await self._once_written(self._storage.decisions.record, decision_id)
-        if record is None:
-            raise UnknownDecisionError("decision_id: the log has lost this decision")
+        while not (record := await self._storage.call(read)):
+            if datetime.now(UTC) > deadline:
+                raise UnknownDecisionError("decision_id: the log no longer has this decision")
+            await asyncio.sleep(_LOOK_AGAIN_SECONDS)
         return record
 
     async def input(self, decision_id: str) -> KeptInput:
         record = await self.record(decision_id)
         if not (record.abstained or record.audit):
             raise NotKeptError("only the inputs of referrals and audits are kept")
-        await self._kept_inputs.flush()
-        kept = await self._once_written(self._storage.inputs.read, decision_id)
+        [kept] = await self._storage.call(partial(self._storage.inputs.read, [decision_id]))
         if kept is None:
             raise NotKeptError(
-                "the input was erased, or not kept"
+                "the input has expired, or was erased or not kept"
                 if self._settings.keep_inputs
                 else "the input was not kept; start the service with --keep-inputs"
             )
         return kept
 
-    async def erase_input(self, decision_id: str) -> None:
+    async def inputs(self, decision_ids: Sequence[str]) -> PackedInputs:
+        for decision_id in decision_ids:
+            self._check_id(decision_id, "decision_ids")
+        found = await self._search(partial(self._storage.inputs.read, decision_ids, _REPLY_BYTES))
+        return PackedInputs(inputs=[kept and PackedInput(**kept._asdict()) for kept in found])
+
+    async def erase_input(self, decision_id: str) -> bool:
+        """Return whether its bytes have left the files already."""
         self._check_id(decision_id)
         await self._storage.call(partial(self._storage.inputs.erase, decision_id))
+        return await self._storage.clear_journal()
 
     async def explain(self, decision_id: str) -> Explanation:
         """Outside the batcher and the observers, so that it never counts as traffic."""
-        made_by = (await self.record(decision_id)).model_version
-        model = self._reconciler.deployment.model
+        made_by, model = (await self.record(decision_id)).model_version, self._model
         if made_by != model.version:
             raise OtherModelError(f"model {made_by} made this decision, and is no longer served")
         source = model.schema.restore(await self.input(decision_id))
@@ -141,48 +189,44 @@ class ReviewDesk:
                     await asyncio.sleep(_GIVE_WAY_SECONDS)
         return Explanation(parts=sorted(parts, key=lambda part: -part.effect))
 
-    async def reviewed(self, period: Period) -> ReviewedCases:
-        await self._flush()
-        within = self._kept_since(period), period.until or datetime.now(UTC)
-        cases = [
-            ReviewedCase(decision_id=case.decision_id, label=case.label, weight=weight)
-            for each in await self._search(partial(self._storage.cases.reviewed, *within))
-            for case, weight in zip(each.cases, each.weights(), strict=True)
-        ]
-        return ReviewedCases(input=self._reconciler.deployment.model.schema, cases=cases)
-
-    async def _classes(self) -> list[str]:
-        added = await self._storage.call(self._storage.labels.new_classes)
-        return list(dict.fromkeys([*self._reconciler.deployment.model.classes, *added]))
-
-    async def _flush(self) -> None:
+    async def reviewed(self, query: ExportQuery) -> ReviewedCases:
         await self._log.flush()
-        await self._kept_inputs.flush()
+        return await self._search(partial(self._weigh, query))
+
+    @property
+    def _model(self) -> LoadedModel:
+        return self._reconciler.deployment.model
+
+    def _weigh(self, query: ExportQuery) -> ReviewedCases:
+        oldest = self._storage.retention.kept_since()
+        since, until = max(oldest, query.since or oldest), query.until or datetime.now(UTC)
+        logged = self._storage.cases.between(since, until)
+        span = complete_span(logged)
+        weighed = zip(logged, weights(logged, span, is_asked_for=query.complete), strict=True)
+        reviewed = ReviewedCases(
+            input=self._model.schema,
+            cases=[
+                ReviewedCase(**case._asdict(), time=time_of(case.decision_id), weight=weight)
+                for case, weight in weighed
+                if case.label is not None and case.has_input
+            ],
+        )
+        if span:
+            first, last = (time_of(logged[span[end]].decision_id) for end in (0, -1))
+            reviewed.span = Span(first=first, last=last, cases=len(span))
+        return reviewed
+
+    def _unlogged_state(self, decision_id: str) -> CaseState:
+        if is_plain_answer(self._storage.name, decision_id):
+            return "none"
+        if decision_id < earliest_id(self._storage.retention.labels_since()):
+            return "expired"
+        is_young = time_of(decision_id) > datetime.now(UTC) - _WRITING_TIME
+        return "pending" if is_young else "lost"
 
     async def _search(self, work: Callable[[], Found]) -> Found:
         return await self._storage.call(work, _SEARCH_SECONDS)
 
-    async def _once_written(
-        self, read: Callable[[str], Found | None], decision_id: str
-    ) -> Found | None:
-        # Also from now, since another replica's clock may be ahead.
-        deadline = min(time_of(decision_id), datetime.now(UTC)) + _WRITING_TIME
-        while True:
-            found = await self._storage.call(partial(read, decision_id))
-            if found is not None or datetime.now(UTC) > deadline:
-                return found
-            await asyncio.sleep(0.1)
-
-    def _kept_since(self, period: Period | None = None) -> datetime:
-        oldest = self._storage.retention.kept_since()
-        return max(oldest, period.since) if period and period.since else oldest
-
-    def _is_ours(self, decision_id: str) -> bool:
-        return is_id_of(self._storage.decisions.name, decision_id)
-
-    def _check_id(self, decision_id: str, place: str = "") -> None:
-        if not self._is_ours(decision_id):
-            raise UnknownDecisionError(f"{place}decision_id: this service made no such decision")
-        if decision_id < earliest_id(self._kept_since()):
-            days = self._settings.retention_days
-            raise UnknownDecisionError(f"{place}decision_id: decisions are kept for {days:g} days")
+    def _check_id(self, decision_id: str, field: str = "decision_id") -> None:
+        if not is_id_of(self._storage.name, decision_id):
+            raise UnknownDecisionError(f"{field}: this service made no such decision")

@@ -1,19 +1,30 @@
 """The service's settings. Each is also an environment variable, such as DEMUR_PORT."""
 
 import os
+import re
 import secrets
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, model_validator
+from pydantic import (
+    Field,
+    HttpUrl,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from demur.base.errors import SettingsError, describe
 from demur.runtime.devices import DeviceName
 
 _POLICY_SETTINGS = ("coverage", "max_error", "policy")
+_WEBHOOK_SECRET = re.compile(r"(whsec_)?([A-Za-z0-9+/]{4}){5,}([A-Za-z0-9+/]{2,4})={0,2}")
 
 
 class Keys(BaseSettings):
@@ -66,7 +77,7 @@ class Settings(Keys):
     keep_inputs: bool = False
     audit_due_hours: float = Field(default=24, gt=0, le=876_000)
     retention_days: float = Field(default=30, gt=0, le=36_500)
-    label_retention_days: float | None = Field(default=None, gt=0, le=36_500)
+    label_retention_days: float = Field(default=730, gt=0, le=36_500)
     second_opinion: float = Field(default=0, ge=0, le=1)
     reviewer_header: str | None = Field(default=None, pattern="^[A-Za-z0-9_-]+$")
     webhook_url: SecretStr | None = None  # It may hold a password or a token.
@@ -87,8 +98,34 @@ class Settings(Keys):
     max_unwritten_decisions: PositiveInt = 100_000
     max_wait_seconds: PositiveFloat = 1
 
+    @model_validator(mode="before")
+    @classmethod
+    def _a_chosen_retention_covers_labels(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if "retention_days" in given:
+            return {"label_retention_days": given["retention_days"]} | given
+        return given
+
+    @field_validator("webhook_url")
+    @classmethod
+    def _is_a_web_address(cls, url: SecretStr | None) -> SecretStr | None:
+        with suppress(ValidationError):
+            if url is None or HttpUrl(url.get_secret_value()):
+                return url
+        raise ValueError("it must be like https://HOST/PATH")
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _is_a_signing_secret(cls, secret: SecretStr | None) -> SecretStr | None:
+        if secret and not _WEBHOOK_SECRET.fullmatch(secret.get_secret_value()):
+            raise ValueError("it must be whsec_ and then at least 16 random bytes in base64")
+        return secret
+
     @model_validator(mode="after")
-    def _inputs_need_their_decisions(self) -> Self:
+    def _each_has_what_it_needs(self) -> Self:
+        if self.webhook_url and not self.webhook_secret:
+            raise ValueError("DEMUR_WEBHOOK_URL needs DEMUR_WEBHOOK_SECRET")
+        if self.reviewer_header and not self.review_key:
+            raise ValueError("DEMUR_REVIEWER_HEADER needs DEMUR_REVIEW_KEY, for the proxy to send")
         if self.keep_inputs and not self.decision_log:
             raise ValueError("--keep-inputs needs the decision log")
         return self

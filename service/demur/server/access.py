@@ -11,8 +11,10 @@ from starlette.types import Scope
 
 from demur.base.errors import ForbiddenError, UnauthorizedError
 from demur.base.machine import is_loopback
+from demur.contract.review import Asker
 from demur.engine.engine import Engine
 from demur.engine.settings import Settings
+from demur.server.bodies import validate
 
 _FORWARDING_HEADERS = ("forwarded", "via", "x-real-ip")
 
@@ -54,6 +56,33 @@ def check_reviewer(scope: Scope, settings: Settings) -> None:
         if settings.review_key:
             raise UnauthorizedError("send the review key as 'Authorization: Bearer KEY'") from None
         raise
+
+
+def is_reviewer(scope: Scope, settings: Settings) -> bool:
+    try:
+        check_reviewer(scope, settings)
+    except (UnauthorizedError, ForbiddenError):
+        return False
+    return True
+
+
+def reviewer_name(scope: Scope, settings: Settings, given: str | None) -> str | None:
+    """Where a signing-in proxy names reviewers, the review key can give no name of its own."""
+    headers, header = Headers(scope=scope), settings.reviewer_header
+    if not (header and _bears(headers, settings.review_key)):
+        return given
+    if headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+        # The proxy adds the key to whatever bears the reviewer's cookie.
+        raise ForbiddenError("the request comes from another site's page")
+    # Starlette reads a header as Latin-1, and proxies send UTF-8.
+    names = [each.encode("latin-1").decode(errors="replace") for each in headers.getlist(header)]
+    if len(names) > 1:
+        raise ForbiddenError(f"{header} came twice; the proxy must replace it, not add to it")
+    if names and names[0]:
+        return validate(Asker, {"reviewer": names[0]}).reviewer
+    if given:
+        raise ForbiddenError(f"a reviewer's name is taken only from the proxy's header {header}")
+    return None
 
 
 def _bears(headers: Headers, *keys: SecretStr | None) -> bool:

@@ -1,28 +1,57 @@
 """One service's log of decisions."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from pydantic_core import from_json, to_json
-from sqlalchemy import RowMapping, select
+from pydantic_core import from_json
+from sqlalchemy import RowMapping, func, select
 
-from demur.base.arrays import Floats
-from demur.contract.decision import Decision
 from demur.contract.decision_ids import earliest_id, time_of
-from demur.contract.review import DecisionRecord, Filters, LoggedDecision
+from demur.contract.review import DecisionRecord, Filters, GivenLabel, LoggedDecision
 from demur.store.database import Database
-from demur.store.labels import read_history
+from demur.store.opinions import read_histories
 from demur.store.tables import (
-    answer,
     awaits_review,
     decisions,
     is_audited,
     is_referred,
     labels,
     policy_changes,
+    storable,
     with_labels,
 )
+from demur.store.totals import add_to_totals
 
-DecisionRow = tuple[object, ...]  # In the order of the table's columns.
+# About what a plain answer takes in the database. Its id is in an index too.
+_ROW_BYTES = 200
+answer_bytes = (
+    _ROW_BYTES
+    + 2 * func.coalesce(func.length(decisions.c.id), 0)
+    + func.coalesce(func.length(decisions.c.warnings), 0)
+)
+
+
+class DecisionRow(NamedTuple):
+    """The table's first columns, in order."""
+
+    name: str
+    decision_id: str
+    id: str | None
+    input_hash: str
+    best_candidate: str
+    reason: str | None
+    u_score: float | None
+    mc_variance: float | None
+    confidence: float | None
+    threshold: float
+    audit_probability: float | None
+    model_version: str
+    policy_version: int
+    prediction: str | None
+    warnings: str
+    candidates: str | None
+    guard: int | None
+    probabilities: bytes | None
 
 
 class Decisions:
@@ -30,48 +59,17 @@ class Decisions:
         self._database = database
         self.name = name
         self._logged = (
-            select(decisions, labels.c.label, answer.label("answer"))
+            select(decisions, labels.c.label)
             .select_from(with_labels)
             .where(decisions.c.name == name)
         )
 
-    def row(
-        self,
-        decision: Decision,
-        input_digest: int,
-        audit_rate: float,
-        guard: int | None = None,
-        probabilities: Floats | None = None,
-    ) -> DecisionRow:
-        is_case = decision.abstained or decision.audit
-        return (
-            self.name,
-            decision.decision_id,
-            decision.id and _storable(decision.id),
-            f"{input_digest:016x}",
-            decision.candidates[0].label,
-            decision.reason,
-            decision.u_score,
-            decision.mc_variance,
-            decision.confidence,
-            decision.threshold,
-            audit_rate if decision.audit else None,
-            decision.model_version,
-            decision.policy_version,
-            decision.prediction,
-            to_json(decision.warnings).decode() if decision.warnings else "[]",
-            to_json(decision.candidates).decode() if is_case else None,
-            guard,
-            probabilities.astype("<f4").tobytes()
-            if is_case and probabilities is not None
-            else None,
-            None,
-            None,
-            None,
-        )
-
-    def write(self, rows: Sequence[DecisionRow]) -> None:
-        self._database.insert(decisions, rows)
+    def add_answers(self, rows: Sequence[DecisionRow]) -> None:
+        """Safe to repeat, as it must be when the reply to a commit is lost."""
+        size = sum(_ROW_BYTES + 2 * len(row.id or "") + len(row.warnings) for row in rows)
+        with self._database.exclusive() as connection:
+            added = self._database.insert(connection, decisions, rows)
+            add_to_totals(connection, self.name, answer_bytes=size * added // len(rows))
 
     def page(self, filters: Filters) -> list[LoggedDecision]:
         """Oldest first."""
@@ -88,7 +86,7 @@ class Decisions:
         if filters.until:
             query = query.where(decisions.c.decision_id < earliest_id(filters.until))
         if filters.id is not None:
-            query = query.where(decisions.c.id == _storable(filters.id))
+            query = query.where(decisions.c.id == storable(filters.id))
         query = query.order_by(decisions.c.decision_id).limit(filters.limit)
         with self._database.transaction() as connection:
             rows = connection.execute(query).mappings()
@@ -104,23 +102,19 @@ class Decisions:
         with self._database.transaction() as connection:
             found = connection.execute(query.where(decisions.c.decision_id == decision_id))
             row = found.mappings().first()
-            history = read_history(connection, self.name, [decision_id])[decision_id]
-        if row is None:
-            return None
+            if row is None:
+                return None
+            case = row["repeat_of"] or decision_id
+            history = read_histories(connection, self.name, [case])[case]
+        given = [GivenLabel.model_validate(entry, from_attributes=True) for entry in history]
         parsed = {name: from_json(row[name] or "null") for name in ("warnings", "candidates")}
-        return DecisionRecord.model_validate(_fields(row) | parsed | {"labels": history})
-
-
-def _storable(text: str) -> str:
-    return text.replace("\0", "\ufffd")  # PostgreSQL's text has no NUL.
+        return DecisionRecord.model_validate(_fields(row) | parsed | {"labels": given})
 
 
 def _fields(row: RowMapping) -> dict[str, object]:
-    abstained = row["reason"] is not None
     return {
         **row,
         "time": time_of(row["decision_id"]),
-        "prediction": None if abstained else row["answer"],
-        "abstained": abstained,
+        "abstained": row["reason"] is not None,
         "audit": row["audit_probability"] is not None,
     }

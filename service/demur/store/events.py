@@ -1,17 +1,28 @@
 """What has happened, in order: the source of the feed of labels and of the webhook."""
 
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
-from typing import Literal
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal
 
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Select, select
 
+from demur.base.errors import InputError
+from demur.contract.policy import Time
+from demur.contract.review import Feed, StandingLabel
 from demur.store.database import Database
-from demur.store.tables import events
+from demur.store.tables import events, webhooks
 from demur.store.totals import add_to_totals, read_totals
 
 EventType = Literal["case.labelled", "case.expired", "promise.changed"]
+
+
+class Event(BaseModel):
+    number: int
+    time: Time
+    type: EventType
+    data: dict[str, Any]
 
 
 class Events:
@@ -39,3 +50,50 @@ class Events:
         """The number of the last event. It rises whenever the label that stands has changed."""
         with self._database.transaction() as connection:
             return read_totals(connection, self._name).events
+
+    def feed(self, after: int, limit: int) -> Feed:
+        with self._database.transaction() as connection:
+            head = read_totals(connection, self._name).events
+            query = self._after(after).where(events.c.type == "case.labelled").limit(limit)
+            rows = connection.execute(query.where(events.c.number <= head)).all()
+        if after > head:
+            raise InputError(
+                "after: the feed has not come so far; if the database was restored or replaced, "
+                "read it again from the start"
+            )
+        return Feed(
+            labels=[StandingLabel.model_validate(row.data) for row in rows],
+            next=str(rows[-1].number if len(rows) == limit else head),
+        )
+
+    def open_outbox(self) -> None:
+        """A new webhook is told what happens from now on."""
+        with self._database.exclusive() as connection:
+            head = read_totals(connection, self._name).events
+            row = {"name": self._name, "delivered": head, "sender": "", "until": datetime.now(UTC)}
+            connection.execute(self._database.upsert(webhooks, "name"), row)
+            # So that the outbox of a quiet service is not taken for abandoned.
+            idle = (
+                webhooks.update().filter_by(name=self._name).where(webhooks.c.until < row["until"])
+            )
+            connection.execute(idle.values(until=row["until"]))
+
+    def undelivered(self, limit: int) -> list[Event]:
+        delivered = select(webhooks.c.delivered).filter_by(name=self._name).scalar_subquery()
+        with self._database.transaction() as connection:
+            rows = connection.execute(self._after(delivered).limit(limit))
+            return [Event.model_validate(row, from_attributes=True) for row in rows]
+
+    def lease(self, sender: str, seconds: float, delivered: int = 0) -> bool:
+        """Note how far `sender` has got. Return whether it alone may deliver for so long."""
+        ours, now = webhooks.update().filter_by(name=self._name), datetime.now(UTC)
+        behind = ours.where(webhooks.c.delivered < delivered)
+        is_free = (webhooks.c.sender == sender) | (webhooks.c.until < now)
+        taken = ours.where(is_free).values(sender=sender, until=now + timedelta(seconds=seconds))
+        with self._database.exclusive() as connection:
+            connection.execute(behind.values(delivered=delivered))
+            return connection.execute(taken).rowcount > 0
+
+    def _after(self, number: object) -> Select[Any]:
+        later = select(events).filter_by(name=self._name).where(events.c.number > number)
+        return later.order_by(events.c.number)

@@ -3,6 +3,8 @@
 Every table is keyed by the service's name, so several services can share a database.
 """
 
+from typing import Any
+
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -41,7 +43,6 @@ starts = Table(
     Column("name", Text, primary_key=True),
     Column("policy", JSON),  # Null if its flags named none.
     Column("retention_days", Double),
-    Column("model", JSON),  # Its path, classes and inputs, as of the last start or reload.
     Column("label_retention_days", Double),
     # Of the bundle that owns the name. Empty if --name gave it, and null while it is free.
     Column("path", Text),
@@ -56,7 +57,7 @@ accepted_files = Table(
     Column("content", LargeBinary, nullable=False),
 )
 
-# Each state of the guard, numbered from 1. A decision names the one whose rule made it.
+# Each state of the guard, numbered from 1, and its present standing as number 0.
 guards = Table(
     "guards",
     metadata,
@@ -66,6 +67,7 @@ guards = Table(
     Column("model_version", Text, nullable=False),
     Column("policy_version", Integer, nullable=False),
     Column("state", JSON, nullable=False),
+    Column("change", JSON(none_as_null=True)),  # Its entry in the policy's history, if it has one.
 )
 
 # Running sums, so that no request has to count the log. They change with the rows that they sum.
@@ -115,7 +117,7 @@ is_repeat = decisions.c.repeat_of.is_not(None)  # And so no evidence.
 
 
 def _partial_index(
-    name: str, *columns: Column[str], where: ColumnElement[bool], using: str = "btree"
+    name: str, *columns: Column[Any], where: ColumnElement[bool], using: str = "btree"
 ) -> None:
     Index(name, *columns, sqlite_where=where, postgresql_where=where, postgresql_using=using)
 
@@ -124,6 +126,7 @@ _partial_index("audited_decisions", decisions.c.name, decisions.c.decision_id, w
 _partial_index("cases", decisions.c.name, decisions.c.decision_id, where=is_case)
 # A long id would not fit in PostgreSQL's B-tree.
 _partial_index("callers_ids", decisions.c.id, where=decisions.c.id.is_not(None), using="hash")
+_partial_index("guard_changes", guards.c.name, guards.c.number, where=guards.c.change.is_not(None))
 for _column in (decisions.c.repeat_key, decisions.c.repeat_of):
     _partial_index(f"by_{_column.name}", decisions.c.name, _column, where=_column.is_not(None))
 
@@ -165,6 +168,15 @@ labels = Table(
 )
 _partial_index(
     "new_classes", labels.c.name, labels.c.new_class, where=labels.c.new_class.is_not(None)
+)
+
+# The values of `new_class`, with the time of each one's first use.
+added_classes = Table(
+    "added_classes",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("label", Text, primary_key=True),
+    Column("time", DateTime(timezone=True), nullable=False),
 )
 
 inputs = Table(
@@ -233,6 +245,10 @@ webhooks = Table(
     Column("sender", Text, nullable=False),
     Column("until", DateTime(timezone=True), nullable=False),
 )
+
+
+def storable(text: str) -> str:
+    return text.replace("\0", "\ufffd")  # PostgreSQL's text has no NUL.
 
 
 def of_decision(table: Table) -> ColumnElement[bool]:

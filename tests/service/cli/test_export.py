@@ -1,10 +1,13 @@
 import csv
 import json
+import random
+import stat
 
 import pytest
 
 from demur import Client, Predictor
 from demur.data import read_for_model
+from in_process import served_here
 from running import LOANS_BUNDLE, ROOT, SAMPLES, demur, serve
 from synthetic import APPLICANT, loans
 
@@ -64,14 +67,38 @@ def test_what_weights_cannot_mend_is_marked_and_refused(tmp_path):
         assert export("audited.csv", *since)[1].returncode == 0
         client.predict(rows)
         assert "marked backlog" in export("behind.csv", *since)[1].stderr
+        assert export("complete.csv", "--complete")[1].returncode == 0
+
+
+def test_a_missing_label_voids_the_weights_but_an_erased_input_does_not():
+    rows = loans(1500, seed=8)
+    auditing = '{"coverage": 1, "audit_rate": 1, "guard": false}'
+    with (
+        served_here(policy=auditing, keep_inputs=True) as server,
+        Client(server.base_url) as client,
+    ):
+        labels = {
+            d.decision_id: r["outcome"] for d, r in zip(client.predict(rows), rows, strict=True)
+        }
+        skipped = set(random.Random(0).sample(sorted(labels), 75))
+        client.send_feedback({id: label for id, label in labels.items() if id not in skipped})
+        for complete in (False, True):
+            reviewed = client.get_reviewed_cases(complete=complete)
+            assert ({case.weight for case in reviewed.cases}, reviewed.span) == ({"backlog"}, None)
+        client.send_feedback(labels)
+        for id in list(labels)[:200:40]:
+            client.delete_input(id)
+        assert [case.weight for case in client.get_reviewed_cases().cases] == [1] * 1495
 
 
 def test_text_is_safe_in_a_spreadsheet_and_comes_back_as_it_was(tmp_path):
-    jobs, out = ["=1+1", "'=1", 'a,"b"\nc', "NA", "-5"], tmp_path / "reviewed.csv"
+    jobs, out = ["=1+1", "'=1", 'a,"b"\nc', "NA", "-5", "n\0l"], tmp_path / "reviewed.csv"
     flags = ("--keep-inputs", "--coverage", 0)
     with serve(LOANS_BUNDLE, *flags) as server, Client(server.base_url) as client:
         review(client, [APPLICANT | {"job": job} for job in jobs], ["@home"] * len(jobs))
+        jobs[-1] = "n\ufffdl"
         demur("export", "--url", server.base_url, "--out", out)
+    assert stat.S_IMODE(out.stat().st_mode) == 0o600
     assert not any(cell.startswith(("=", "@")) for row in read_rows(out) for cell in row.values())
     dataset = read_for_model(out, Predictor(LOANS_BUNDLE).schema, labelled=True)
     assert (sorted(dataset.columns["job"]), set(dataset.labels)) == (sorted(jobs), {"@home"})

@@ -2,18 +2,20 @@ from types import SimpleNamespace
 
 from demur.engine.engine import Engine
 from demur.engine.observers import recent
+from demur.engine.observers.observer import Observer
 from demur.engine.settings import Settings
 from demur.engine.shared_memory import SharedMemory
 from running import LOANS_BUNDLE, server_thread
 from synthetic import APPLICANT
 
 
-class Listener:
+class Listener(Observer):
     def __init__(self):
         self.heard = []
 
     def observe(self, observation):
-        self.heard.append((observation.decision.decision_id, observation.source))
+        ids = [decision.decision_id for decision in observation.decisions]
+        self.heard += zip(ids, observation.sources, strict=True)
 
 
 def as_tensors(*rows):

@@ -1,25 +1,25 @@
 """What the service does between requests, and what must follow a reload."""
 
-import asyncio
+import time
 
-import pytest
-
-from demur.engine import monitor
 from demur.engine.engine import Engine
 from demur.engine.settings import Settings
-from running import LOANS_BUNDLE, STORED, server_thread
+from in_process import served_here
+from running import LOANS_BUNDLE, STORED, metric, server_thread, wait_until
 
 
-@pytest.mark.parametrize(("decision_log", "pause"), [(True, 1), (False, 300)])
-def test_audits_are_counted_rarely_without_the_decision_log(monkeypatch, decision_log, pause):
-    async def stop_at(seconds):
-        raise InterruptedError(seconds)
+def test_audits_are_counted_rarely_without_the_decision_log():
+    def counts(client):
+        audits, calls = client.engine.storage.audits, []
+        count = audits.counts
+        audits.counts = lambda *arguments: calls.append(time.monotonic()) or count(*arguments)
+        return calls
 
-    engine = Engine(Settings(bundle=LOANS_BUNDLE, decision_log=decision_log))
-    monkeypatch.setattr(monitor.asyncio, "sleep", stop_at)
-    monkeypatch.setattr(monitor.time, "monotonic", lambda: 0)
-    with pytest.raises(InterruptedError, match=f"^{pause}$"):
-        asyncio.run(engine.monitor.keep_counting())
+    with served_here(decision_log=False) as without, served_here() as with_log:
+        wait_until(lambda: metric(without, "demur_review_backlog") == 0)
+        rare, frequent = counts(without), counts(with_log)
+        wait_until(lambda: frequent and frequent[-1] > frequent[0] + 0.9)
+    assert rare == []
 
 
 def test_the_limit_on_json_values_follows_a_reload(tmp_path):

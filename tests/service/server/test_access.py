@@ -17,6 +17,7 @@ def statuses(client, key=None):
         "reload": client.post("/model/reload", headers=headers),
         "decisions": client.get("/decisions", headers=headers),
         "feedback": client.post("/feedback", json={"items": []}, headers=headers),
+        "inputs": client.post("/review/inputs", json={"decision_ids": []}, headers=headers),
         "quality": client.get("/quality", headers=headers),
         "probe": client.get("/readyz", headers=headers),
         "metrics": client.get("/metrics", headers=headers),
@@ -34,7 +35,7 @@ def test_each_key_opens_its_routes():
     with serve(LOANS_BUNDLE, **keys) as client:
         always = {"probe", "metrics"}
         reading = always | {"predict", "model", "read policy", "quality"}
-        reviewing = always | {"decisions", "feedback"}
+        reviewing = always | {"decisions", "feedback", "inputs", "quality"}
         assert allowed(client) == allowed(client, "wrong") == always
         assert allowed(client, "api-key") == reading
         assert allowed(client, "review-key") == reviewing

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 
 from demur.engine.engine import Engine
 from demur.engine.settings import Settings
-from demur.store import cases
+from demur.store import queue
 from running import (
     FRAUD_BUNDLE,
     LOANS_BUNDLE,
@@ -61,30 +61,6 @@ def test_nothing_is_kept_unless_asked_for(table_server):
     assert "needs the decision log" in demur("serve", "--keep-inputs", "--no-decision-log").stderr
 
 
-def test_an_erased_input_is_gone_from_the_files(tmp_path):
-    with serve(LOANS_BUNDLE, "--database", f"sqlite:///{tmp_path}/db", *REFERRING) as client:
-
-        def is_on_disk():
-            return any(b"taxidermist" in path.read_bytes() for path in tmp_path.iterdir())
-
-        [decision] = decide(client, [APPLICANT | {"job": "taxidermist"}])
-        wait_until(is_on_disk)
-        assert client.delete(route(decision, "/input")).status_code == 204
-        assert client.get(route(decision, "/input")).status_code == 404
-        assert client.get(route(decision)).is_success
-    assert not is_on_disk()
-
-
-def test_past_the_size_limit_the_oldest_go(database):
-    flags = ("--database", database, *REFERRING)
-    with serve(LOANS_BUNDLE, *flags, DEMUR_MAX_KEPT_BYTES="1000") as client:
-        replies = [client.get(route(each, "/input")) for each in decide(client, ROWS[:40])]
-        kept = [reply for reply in replies if reply.is_success]
-        assert kept == replies[-len(kept) :]
-        assert 900 < sum(len(reply.content) for reply in kept) <= 1000
-        assert metric(client, "demur_inputs_dropped_total") == 40 - len(kept)
-
-
 @pytest.mark.parametrize("format", ["JPEG", "PNG"])
 def test_an_image_is_kept_upright_and_without_its_tags(format):
     tags = Image.Exif()
@@ -131,7 +107,7 @@ def test_the_queue_goes_oldest_first_and_takes_cases_back(database, monkeypatch)
         assert next_id(client, "bo", holding=b) == a
         assert next_id(client, "cy") is None
 
-        monkeypatch.setattr(cases, "CLAIM_TIME", timedelta(0))
+        monkeypatch.setattr(queue, "CLAIM_TIME", timedelta(0))
         assert next_id(client, "ana") == c  # Her last request before she leaves.
         assert next_id(client, "cy") == c
 
@@ -153,6 +129,8 @@ def test_each_route_takes_its_own_key():
             ("GET", "/review", {"none", "api", "review"}),
             ("POST", "/review/next", {"review"}),
             ("GET", "/review/export", {"review"}),
+            ("GET", "/review/reviewer", {"review"}),
+            ("GET", "/labels", {"review"}),
             ("GET", route(decision), {"review"}),
             ("GET", route(decision, "/label"), {"api"}),
             ("GET", route(decision, "/input"), {"review"}),

@@ -162,7 +162,7 @@ def test_an_auditor_finds_a_decision_and_every_label_that_it_has_had(database):
             client.post("/feedback", json=feedback).raise_for_status()
             return client.get(f"{route}/label").json()["label"]
 
-        assert client.get(f"{route}/label").json() == {"label": None}
+        assert client.get(f"{route}/label").json() == {"label": None, "state": "pending"}
         assert give("late", reviewer="ana", note="see file") == "late"
         assert give("late", reviewer="ana", note="see file") == "late"  # After a lost reply.
         assert give("repaid", reviewer="bo", assisted=True) == "repaid"
@@ -200,8 +200,8 @@ def test_old_decisions_are_deleted_under_any_name(database, name):
     assert stored_rows(database) == [1, 1, 1, 1]
     if name != "loans":
         with closing(Database(database)) as store:
-            assert Retention(store, name, days=1e-9).expire() == 0  # Each name has its own period.
-            Retention(store, "loans", days=1e-9).store()
+            assert Retention(store, name, 1e-9, 1e-9).expire() == 0  # Each has its own periods.
+            Retention(store, "loans", 1e-9, 1e-9).store()
     with serve(*flags, "--name", name, DEMUR_RETENTION_DAYS="1e-9") as client:
         wait_until(lambda: stored_rows(database) == [0, 0, 0, 0])
         feedback = {"decision_id": decision["decision_id"], "label": "late"}

@@ -1,16 +1,24 @@
 import json
 import shutil
-import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
 
+import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from demur.base.errors import SettingsError
+from demur.contract.decision_ids import new_id
+from demur.engine import review_desk
 from demur.store.database import Database
-from demur.store.tables import inputs, metadata
-from running import FRAUD_BUNDLE, LOANS_BUNDLE, STORED, free_port, serve
+from demur.store.names import claim_name
+from demur.store.tables import metadata, policy_changes
+from in_process import served_here
+from running import FRAUD_BUNDLE, LOANS_BUNDLE, STORED, free_port, logged, serve, wait_until
 
 
 def test_migrations_that_race_give_the_declared_schema(database):
@@ -24,8 +32,9 @@ def test_migrations_that_race_give_the_declared_schema(database):
 
 
 def as_stored(reply, stored):
-    """Leave out the fields that replies have gained since."""
+    """Leave out the fields that replies have gained since, and the one that schemas have lost."""
     if isinstance(stored, dict):
+        stored.pop("decimal_mark", None)
         return {name: as_stored(reply[name], value) for name, value in stored.items()}
     if isinstance(stored, list):
         return [as_stored(*pair) for pair in zip(reply, stored, strict=True)]
@@ -44,14 +53,94 @@ def test_each_schema_opens_whole(schema, bundle, tmp_path):
             assert as_stored(client.get(route).json(), stored) == stored
 
 
-def test_an_old_sqlite_takes_a_large_batch(tmp_path):
-    opened = Database(f"sqlite:///{tmp_path}/db")
-    with opened.transaction() as connection:  # The limit before 3.32.
-        connection.connection.driver_connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
-    opened.insert(inputs, [("name", str(number), 0, None, None) for number in range(2000)])
-    with opened.transaction() as connection:
-        assert len(connection.execute(inputs.select()).all()) == 2000
-    opened.close()
+def test_an_older_database_gets_its_queue_and_its_feed(tmp_path):
+    copy = shutil.copy(STORED.with_name("database-schema-3") / "demur.db", tmp_path)
+    with served_here(f"sqlite:///{copy}", retention_days=36_500, coverage=0.7) as client:
+        decisions = logged(client)
+        feed = client.get("/labels").json()["labels"]
+        assert {(each["decision_id"], each["id"], each["label"]) for each in feed} == {
+            (each["decision_id"], each["id"], each["label"]) for each in decisions if each["label"]
+        }
+        waiting = [
+            each for each in logged(client, labelled=False) if each["abstained"] or each["audit"]
+        ]
+        reply = client.post("/review/next", json={"reviewer": "new"}).json()
+        assert (reply["remaining"], reply["classes"][-1]) == (len(waiting), "fraud")
+        assert reply["case"]["decision_id"] == waiting[0]["decision_id"]
+
+
+def test_older_policies_and_undos_keep_their_meaning(database, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("demur.store.database.SCHEMA", "3")
+        old, id = Database(database), new_id("loans")
+    with closing(old), old.transaction() as connection:
+        connection.exec_driver_sql("INSERT INTO starts (name) VALUES ('loans')")
+        connection.exec_driver_sql(
+            """INSERT INTO policy_changes VALUES
+            ('other', 1, '2026-01-01 00:00:00.000000', NULL, NULL, '{"max_error": 0.1}', '{}')"""
+        )
+        for number, said in enumerate(["'late', 'ana'", "'repaid', 'bo'", "NULL, 'ana'"], 1):
+            connection.exec_driver_sql(
+                f"INSERT INTO label_history VALUES ('loans', '{id}', {number}, {said}, NULL, "
+                f"'review', FALSE, '2026-01-0{number} 00:00:00.000000')"
+            )
+        connection.exec_driver_sql(
+            f"INSERT INTO labels VALUES ('loans', '{id}', 'late', '2026-01-01 00:00:00.000000', "
+            "'late', FALSE, NULL)"
+        )
+    monkeypatch.setattr(review_desk, "_WRITING_TIME", timedelta(0))
+    with served_here(database) as client:
+        client.post("/feedback", json={"decision_id": id, "label": None}).raise_for_status()
+        first, second = client.get("/labels").json()["labels"]
+        with client.engine.storage.database.transaction() as connection:
+            policy = (
+                connection.execute(policy_changes.select().filter_by(name="other")).one().policy
+            )
+    assert policy == {"max_error": 0.1, "bound": "band", "audit_rate": 0}
+    assert (first["label"], first["reviewer"], second["label"]) == ("late", "ana", None)
+    assert first["time"] == "2026-01-01T00:00:00Z"
+
+
+def test_a_name_belongs_to_a_path_unless_it_is_given(database):
+    with closing(Database(database)) as store:
+        first, second = (claim_name(store, None, Path(f"/{at}/model")) for at in "ab")
+        assert first == "model" != second
+        assert claim_name(store, None, Path("/b/../b/model")) == second
+        assert claim_name(store, "model", Path("/c/other")) == "model"
+        assert claim_name(store, None, Path("/a/model")) == "model"
+        assert claim_name(store, "prod", Path("/a/model")) != claim_name(store, None, Path("/prod"))
+
+
+@pytest.mark.slow
+def test_a_replica_waits_while_another_migrates(database):
+    with closing(Database(database)) as first, ThreadPoolExecutor(1) as replica:
+        with first.exclusive():
+            second = replica.submit(Database, database)
+            time.sleep(4)
+        second.result().close()
+
+
+@pytest.mark.slow
+def test_postgres_is_set_up_whatever_its_defaults(postgres):
+    latin = postgres.new_database("ENCODING LATIN1 LOCALE 'C' TEMPLATE template0")
+    with pytest.raises(SettingsError, match="encoding is LATIN1"):
+        Database(latin)
+
+    url = postgres.new_database()
+    with psycopg.connect(url, autocommit=True) as admin:
+        name = admin.info.dbname
+        admin.execute(f"ALTER DATABASE {name} SET default_transaction_isolation = serializable")
+    with served_here(url) as client, psycopg.connect(url) as other:
+        storage = client.engine.storage
+        with storage.database.transaction() as connection:
+            level = connection.exec_driver_sql("SHOW transaction_isolation").scalar()
+        assert level == "read committed"
+        other.execute("LOCK TABLE events")
+        assert client.get("/labels").status_code == 503
+        waiting = (
+            "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'events'::regclass"
+        )
+        wait_until(lambda: other.execute(waiting).fetchone() == (0,), 10)
 
 
 def test_a_newer_schema_is_refused(database):

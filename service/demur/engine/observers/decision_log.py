@@ -1,41 +1,175 @@
-"""Log every decision."""
+"""Log every decision. Under --keep-inputs, a case is stored with its input before the reply."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
+from anyio import CapacityLimiter, to_thread
 from prometheus_client import Counter
+from pydantic_core import to_json
 
+from demur.base.errors import DatabaseError, DemurError
+from demur.base.machine import usable_cpus
+from demur.contract.decision_ids import repeat_key
 from demur.engine.jobs import in_background
 from demur.engine.observers.observer import Observation, Observer
 from demur.engine.observers.write_behind import WriteBehind
 from demur.engine.settings import Settings
 from demur.engine.storage import Storage
+from demur.inputs.kind import InputKind, KeptInput
+from demur.store.cases import NewCase
 from demur.store.decisions import DecisionRow
+from demur.store.tables import storable
+
+logger = logging.getLogger(__name__)
+
+_MAX_WAITING_BYTES = 128 * 2**20  # Of inputs, while the database is down.
+_WARNING_SECONDS = 60
 
 
-class DecisionLog(WriteBehind[DecisionRow], Observer):
-    plural = "decisions"
-
-    def __init__(self, settings: Settings, storage: Storage, dropped: Counter) -> None:
-        super().__init__(dropped)
+class DecisionLog(Observer):
+    def __init__(
+        self, settings: Settings, storage: Storage, dropped: Counter, dropped_inputs: Counter
+    ) -> None:
         self._settings = settings
         self._storage = storage
+        self._dropped = dropped
+        self._dropped_inputs = dropped_inputs
+        self._answers = WriteBehind("answers", self._write_answers, dropped.inc)
+        self._cases = WriteBehind("cases", self._write_cases, self._drop_cases, _input_bytes)
+        self._uncounted_losses = 0  # Until the database can count them.
+        self._unconfirmed: dict[str, bool] = {}  # The cases of waiting replies: are they queued?
+        self._storing: set[asyncio.Task[None]] = set()
+        self._encoders = CapacityLimiter(usable_cpus())
+        self._warned_at = -float("inf")
 
-    def observe(self, observation: Observation) -> None:
-        audit_rate = observation.decided.audit_rate
-        for decision, encoded in zip(observation.decisions, observation.encoded, strict=True):
-            if len(self._unwritten) < self._settings.max_unwritten_decisions:
-                row = self._storage.decisions.row(decision, encoded.digest, audit_rate)
-                self._unwritten.append(row)
+    @property
+    def is_stuck(self) -> bool:
+        return self._answers.is_stuck or self._cases.is_stuck
+
+    def observe(self, observation: Observation) -> asyncio.Future[None] | None:
+        answers, cases = [], {}
+        for place, decision in enumerate(observation.decisions):
+            row = self._row(observation, place)
+            if row.candidates is None:
+                answers.append(row)
             else:
-                self._dropped.inc()
+                digest = observation.encoded[place].digest
+                key = repeat_key(decision.id, digest).hex() if decision.id else None
+                cases[place] = NewCase(row, key, None)
+        limit = self._settings.max_unwritten_decisions
+        self._answers.add(answers, limit)
+        if not (cases and self._settings.keep_inputs):
+            self._cases.add(list(cases.values()), limit)
+            return None
+        task = asyncio.create_task(self._store(observation, cases))
+        self._storing.add(task)
+        task.add_done_callback(self._storing.discard)
+        return task
+
+    async def flush(self) -> None:
+        """Write what this worker holds. Raises DatabaseError."""
+        await self._cases.flush()
+        await self._answers.flush()
+
+    async def flush_cases(self) -> None:
+        await self._cases.flush()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with in_background(self.keep_writing):
-            yield
-        await self.close()
+        try:
+            async with in_background(self._cases.keep_writing, self._answers.keep_writing):
+                yield
+                await asyncio.gather(*self._storing)
+        finally:
+            await self._cases.close()
+            await self._answers.close()
 
-    async def _write(self, rows: list[DecisionRow]) -> None:
-        await self._storage.call(partial(self._storage.decisions.write, rows))
+    def _row(self, observation: Observation, place: int) -> DecisionRow:
+        decision, decided = observation.decisions[place], observation.decided
+        candidates = probabilities = None
+        if decision.abstained or decision.audit:
+            candidates = to_json(decision.candidates).decode()
+            probabilities = decided.scores.probabilities[place].astype("<f4").tobytes()
+        return DecisionRow(
+            self._storage.name,
+            decision.decision_id,
+            decision.id and storable(decision.id),
+            f"{observation.encoded[place].digest:016x}",
+            decision.candidates[0].label,
+            decision.reason,
+            decision.u_score,
+            decision.mc_variance,
+            decision.confidence,
+            decision.threshold,
+            decided.audit_rate if decision.audit else None,
+            decision.model_version,
+            decision.policy_version,
+            decision.prediction,
+            to_json(decision.warnings).decode() if decision.warnings else "[]",
+            candidates,
+            getattr(decided.deployment, "guard_number", None),
+            probabilities,
+        )
+
+    async def _store(self, observation: Observation, cases: dict[int, NewCase]) -> None:
+        """Commit the cases with whatever others have come, and tell the callers how that went."""
+        schema = observation.decided.deployment.model.schema
+        whole = [
+            case._replace(input=await self._keep(schema, observation.sources[place]))
+            for place, case in cases.items()
+        ]
+        self._unconfirmed |= {case.row.decision_id: False for case in whole}
+        if self._cases.is_stuck:  # Nobody waits for a database that is known to be down.
+            if self._cases.waiting_bytes > _MAX_WAITING_BYTES:
+                whole = [case._replace(input=None) for case in whole]
+            self._cases.add(whole, self._settings.max_unwritten_decisions)
+        else:
+            self._cases.add(whole)
+            with suppress(DatabaseError):
+                await self._cases.flush(unless_stuck=True)
+        for place, case in cases.items():
+            queued = self._unconfirmed.pop(case.row.decision_id)
+            decision = observation.decisions[place]
+            observation.decisions[place] = decision.model_copy(update={"queued": queued})
+
+    async def _keep(self, schema: InputKind, source: object) -> KeptInput | None:
+        try:
+            if schema.needs_thread:
+                return await to_thread.run_sync(schema.keep, source, limiter=self._encoders)
+            return schema.keep(source)
+        except Exception as error:  # The case is still logged, as lost.
+            reason = error if isinstance(error, DemurError) else type(error).__name__
+            logger.error("An input cannot be kept: %s", reason)
+            return None
+
+    async def _write_answers(self, rows: Sequence[DecisionRow]) -> None:
+        await self._storage.call(partial(self._storage.decisions.add_answers, rows))
+
+    async def _write_cases(self, cases: Sequence[NewCase]) -> None:
+        storage, losses = self._storage, self._uncounted_losses
+        add = partial(storage.cases.add, cases, storage.retention.kept_since(), losses)
+        lost = await storage.call(add)
+        self._uncounted_losses -= losses
+        for case in cases:
+            if (id := case.row.decision_id) in self._unconfirmed:
+                self._unconfirmed[id] = id not in lost
+        if lost:
+            self._dropped_inputs.inc(len(lost))
+            if time.monotonic() > self._warned_at + _WARNING_SECONDS:
+                self._warned_at = time.monotonic()
+                logger.error(
+                    "Cases are lost, since there is no room for their inputs; raise "
+                    "DEMUR_MAX_KEPT_BYTES, or export and lower DEMUR_RETENTION_DAYS"
+                )
+
+    def _drop_cases(self, count: int) -> None:
+        self._dropped.inc(count)
+        self._uncounted_losses += count
+
+
+def _input_bytes(case: NewCase) -> int:
+    return len(case.input.content) if case.input else 0

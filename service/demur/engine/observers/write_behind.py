@@ -1,12 +1,12 @@
-"""Rows that wait in memory and are written in batches, so that no reply waits for the database."""
+"""Rows that wait in memory and are committed in groups."""
 
 import asyncio
 import logging
-from abc import ABC, abstractmethod
+import sys
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import ClassVar, Generic, TypeVar
-
-from prometheus_client import Counter
+from itertools import accumulate
+from typing import Generic, TypeVar
 
 from demur.base.errors import DatabaseError
 from demur.store.database import MAX_ROWS, cause
@@ -16,48 +16,65 @@ Row = TypeVar("Row")
 logger = logging.getLogger(__name__)
 
 _FLUSH_SECONDS = 0.25
+_BATCH_BYTES = 8 * 2**20
 
 
-class WriteBehind(ABC, Generic[Row]):
-    plural: ClassVar[str]  # What the log calls the rows.
-
-    def __init__(self, dropped: Counter) -> None:
-        self._dropped = dropped
+class WriteBehind(Generic[Row]):
+    def __init__(
+        self,
+        plural: str,
+        write: Callable[[Sequence[Row]], Awaitable[None]],
+        drop: Callable[[int], None],
+        size: Callable[[Row], int] | None = None,
+    ) -> None:
+        """`write` must be safe to repeat, and `drop` is told how many rows are given up."""
+        self._plural = plural
+        self._write = write
+        self._drop = drop
+        self._size = size
         self._unwritten: list[Row] = []
+        self._done = 0  # How many rows have left.
         self._lock = asyncio.Lock()
+        self.waiting_bytes = 0
         self.is_stuck = False  # A database that is full or read-only still answers reads.
 
-    @abstractmethod
-    async def _write(self, rows: list[Row]) -> None:
-        """It must be safe to repeat. Raises DatabaseError."""
+    def add(self, rows: Sequence[Row], limit: int = sys.maxsize) -> None:
+        fitting = rows[: max(0, limit - len(self._unwritten))]
+        self._unwritten += fitting
+        self.waiting_bytes += self._bytes(fitting)
+        if len(fitting) < len(rows):
+            self._drop(len(rows) - len(fitting))
 
-    def _next_batch(self) -> list[Row]:
-        return self._unwritten[:MAX_ROWS]
+    async def flush(self, *, unless_stuck: bool = False) -> None:
+        """Write what has come so far. Raises DatabaseError, and then keeps the rest.
 
-    def _forget(self, rows: list[Row]) -> None:
-        del self._unwritten[: len(rows)]
-
-    async def flush(self) -> None:
-        """Write what has come so far. Raises DatabaseError, and then keeps the rest."""
+        Those who call while a group is being written share the next.
+        """
+        due, most = self._done + len(self._unwritten), MAX_ROWS
+        if self._done == due:
+            return
         async with self._lock:
-            due = len(self._unwritten)
-            while due > 0:
-                rows = self._next_batch()
+            while self._done < due and not (unless_stuck and self.is_stuck):
+                rows = self._next_group(most)
                 try:
                     await self._write(rows)
                 except DatabaseError as error:
                     if not self.is_stuck:
-                        logger.warning("%s wait in memory: %s", self.plural.title(), cause(error))
+                        logger.warning("%s wait in memory: %s", self._plural.title(), cause(error))
                     self.is_stuck = True
                     raise
-                except Exception as error:  # Or one bad batch would block all that follow.
+                except Exception as error:  # One bad row must cost no other.
+                    if most := len(rows) // 2:
+                        continue
                     logger.error(
-                        "The database refuses %d %s: %s", len(rows), self.plural, type(error)
+                        "The database refuses one of the %s: %s", self._plural, type(error)
                     )
-                    self._dropped.inc(len(rows))
-                self._forget(rows)
+                    self._drop(1)
+                    most = MAX_ROWS
+                del self._unwritten[: len(rows)]
+                self._done += len(rows)
+                self.waiting_bytes -= self._bytes(rows)
                 self.is_stuck = False
-                due -= len(rows)
 
     async def keep_writing(self) -> None:
         while True:
@@ -69,5 +86,15 @@ class WriteBehind(ABC, Generic[Row]):
         try:
             await self.flush()
         except DatabaseError as error:
-            self._dropped.inc(len(self._unwritten))
-            logger.error("%d %s are lost: %s", len(self._unwritten), self.plural, cause(error))
+            self._drop(len(self._unwritten))
+            logger.error("%d %s are lost: %s", len(self._unwritten), self._plural, cause(error))
+
+    def _next_group(self, most: int) -> list[Row]:
+        rows = self._unwritten[:most]
+        if self._size:
+            fitting = sum(total <= _BATCH_BYTES for total in accumulate(map(self._size, rows)))
+            return rows[: fitting or 1]
+        return rows
+
+    def _bytes(self, rows: Sequence[Row]) -> int:
+        return sum(map(self._size, rows)) if self._size else 0

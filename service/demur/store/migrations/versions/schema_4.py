@@ -22,7 +22,9 @@ def upgrade() -> None:
         "UPDATE decisions SET prediction = best_candidate "
         "WHERE prediction IS NULL AND reason IS NULL"
     )
+    _fill_policies()
     _fill_starts()
+    op.drop_column("starts", "model")
     _mark_what_was_taken_back()
     _fill_queue_and_feed()
 
@@ -58,12 +60,20 @@ def _add_tables() -> None:
         sa.Column("model_version", sa.Text, nullable=False),
         sa.Column("policy_version", sa.Integer, nullable=False),
         sa.Column("state", sa.JSON, nullable=False),
+        sa.Column("change", sa.JSON),
     )
+    _index_where_set("guard_changes", "guards", "change", by="number")
     op.create_table(
         "accepted_files",
         sa.Column("name", sa.Text, primary_key=True),
         sa.Column("file", sa.Text, primary_key=True),
         sa.Column("content", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "added_classes",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("label", sa.Text, primary_key=True),
+        sa.Column("time", _TIME, nullable=False),
     )
     sums = ("waiting", "expired", "lost", "input_bytes", "answer_bytes", "events")
     op.create_table(
@@ -99,6 +109,21 @@ def _add_tables() -> None:
         sa.Column("sender", sa.Text, nullable=False),
         sa.Column("until", _TIME, nullable=False),
     )
+
+
+def _fill_policies() -> None:
+    """Write out the defaults that held when each was stored."""
+    columns = sa.column("name"), sa.column("version"), sa.column("policy", sa.JSON)
+    changes = sa.table("policy_changes", *columns)
+    for name, version, policy in op.get_bind().execute(changes.select()).all():
+        if policy.get("max_miss"):
+            defaults: dict[str, object] = {"audit_rate": 0}
+        elif policy.get("max_error") is not None:
+            defaults = {"audit_rate": 0, "bound": "band"}
+        else:
+            continue
+        change = changes.update().where(changes.c.name == name, changes.c.version == version)
+        op.get_bind().execute(change.values(policy=defaults | policy))
 
 
 def _fill_starts() -> None:
@@ -145,6 +170,10 @@ def _fill_queue_and_feed() -> None:
         "LEFT JOIN labels USING (name, decision_id) LEFT JOIN inputs USING (name, decision_id) "
         f"WHERE {_IS_CASE} AND reviewed IS NULL"
     )
+    op.execute(
+        "INSERT INTO added_classes SELECT name, new_class, min(time) FROM labels "
+        "WHERE new_class IS NOT NULL GROUP BY name, new_class"
+    )
     to_json = "json_object" if op.get_bind().dialect.name == "sqlite" else "json_build_object"
     reviewer = (
         "SELECT reviewer FROM label_history AS h WHERE h.name = l.name AND h.decision_id = "
@@ -167,6 +196,6 @@ def _fill_queue_and_feed() -> None:
     )
 
 
-def _index_where_set(name: str, table: str, column: str) -> None:
+def _index_where_set(name: str, table: str, column: str, by: str | None = None) -> None:
     test = sa.text(f"{column} IS NOT NULL")
-    op.create_index(name, table, ["name", column], sqlite_where=test, postgresql_where=test)
+    op.create_index(name, table, ["name", by or column], sqlite_where=test, postgresql_where=test)

@@ -1,0 +1,120 @@
+"""A decision's history of labels, and which of them stands.
+
+An *opinion* comes from a reviewer's turn at a case. The first stands until two others agree on
+another label. Any other label is a correction, and stands at once.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, fields
+from datetime import datetime
+
+from sqlalchemy import Connection, select
+
+from demur.contract.review import Feedback, Source
+from demur.store.database import rows_with
+from demur.store.tables import label_history
+
+
+@dataclass
+class Entry:
+    number: int
+    label: str | None
+    reviewer: str | None
+    note: str | None
+    source: Source
+    assisted: bool
+    time: datetime
+    opinion: bool
+    taken_back: bool
+    key: str | None
+
+
+ENTRY_COLUMNS = [label_history.c[field.name] for field in fields(Entry)]
+
+
+class History(list[Entry]):
+    """Oldest first."""
+
+    @property
+    def live(self) -> list[Entry]:
+        return [entry for entry in self if entry.label is not None and not entry.taken_back]
+
+    @property
+    def reviews(self) -> list[Entry]:
+        """Each person's last word, complaints apart, in the order in which they first spoke."""
+        return list({e.reviewer: e for e in self.live if e.source == "review"}.values())
+
+    @property
+    def reviewed(self) -> Entry | None:
+        """The label that stands if complaints are left out."""
+        if correction := self._correction():
+            return correction
+        votes = Counter(entry.label for entry in self.reviews)
+        return max(self.reviews, key=lambda entry: votes[entry.label], default=None)
+
+    @property
+    def standing(self) -> Entry | None:
+        live = self.live
+        return live[-1] if live and live[-1].source == "complaint" else self.reviewed
+
+    def wants_another_opinion(self, *, is_drawn: bool, answer: str | None) -> bool:
+        """`answer` is the model's, for an audit."""
+        opinions = [entry.label for entry in self.reviews]
+        if self._correction():
+            return False
+        if len(opinions) == 1:
+            return is_drawn or answer not in (None, opinions[0])
+        return len(opinions) == 2 and opinions[0] != opinions[1]
+
+    def add(self, item: Feedback, time: datetime, *, has_turn: bool, has_asked: bool) -> bool:
+        """Return whether anything is new. What is sent twice, as after a lost reply, counts once.
+
+        `has_turn` says that the queue gave the case to this reviewer, or wants their opinion, and
+        `has_asked` that they asked for the model's guess.
+        """
+        if item.key is not None and any(entry.key == item.key for entry in self):
+            return False
+        own = [entry for entry in self if not item.reviewer or entry.reviewer == item.reviewer]
+        has_seen = has_asked or any(each.assisted for each in own if item.reviewer)
+        entry = Entry(
+            len(self) + 1,
+            item.label,
+            item.reviewer,
+            item.note,
+            item.source,
+            item.assisted or (has_seen and item.label is not None),
+            time,
+            opinion=has_turn or not self.reviews,
+            taken_back=False,
+            key=item.key,
+        )
+        if item.label is None:
+            live = History(own).live
+            is_repeat = item.reviewer and item.key is None and own and own[-1].label is None
+            if is_repeat or not live:
+                return False
+            live[-1].taken_back = True
+        elif self and not self[-1].taken_back and _said(self[-1]) == _said(entry):
+            return False
+        self.append(entry)
+        return True
+
+    def _correction(self) -> Entry | None:
+        corrections = [e for e in self.live if e.source == "review" and not e.opinion]
+        return corrections[-1] if corrections else None
+
+
+def _said(entry: Entry) -> tuple[object, ...]:
+    return entry.label, entry.reviewer, entry.note, entry.source, entry.assisted
+
+
+def read_histories(
+    connection: Connection, name: str, decision_ids: Collection[str]
+) -> defaultdict[str, History]:
+    histories: defaultdict[str, History] = defaultdict(History)
+    id = label_history.c.decision_id
+    query = select(id, *ENTRY_COLUMNS).where(label_history.c.name == name).order_by(id, "number")
+    for decision_id, *values in rows_with(connection, query, id, decision_ids):
+        histories[decision_id].append(Entry(*values))
+    return histories

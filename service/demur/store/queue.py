@@ -1,0 +1,170 @@
+"""The reviewers' queue: what waits, and who has it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import ColumnElement, Connection, bindparam, exists, func, select
+
+from demur.contract.decision_ids import earliest_id, time_of
+from demur.contract.review import Case
+from demur.store.database import Database, rows_with
+from demur.store.opinions import Entry
+from demur.store.tables import claims, decisions, has_opinion, inputs, is_kept, queue
+from demur.store.totals import add_to_totals, read_totals
+
+CLAIM_TIME = timedelta(minutes=5)
+SKIP_TIME = timedelta(hours=1)
+_MOST_HELD = 2  # The case on the screen, and one loaded ahead.
+
+_ID = queue.c.decision_id
+
+
+@dataclass(frozen=True)
+class Claimed:
+    case: Case | None
+    held: list[str]
+    remaining: int
+
+
+@dataclass(frozen=True)
+class Turns:
+    """Whose label would be an opinion, and not a correction."""
+
+    asked: Mapping[tuple[str, str], bool]  # By case and reviewer, for each who was given it.
+    open_cases: Collection[str]
+
+    def of(self, case: str, reviewer: str | None) -> tuple[bool, bool]:
+        """Return whether it is their turn, and whether they have asked for the model's guess."""
+        if not reviewer:
+            return False, False
+        has_turn = case in self.open_cases or (case, reviewer) in self.asked
+        return has_turn, self.asked.get((case, reviewer), False)
+
+
+class Queue:
+    def __init__(self, database: Database, name: str) -> None:
+        self._database = database
+        self._name = name
+        self._ours = queue.c.name == name
+
+    def claim(
+        self, reviewer: str, holding: Sequence[str], skip: str | None, since: datetime
+    ) -> Claimed:
+        """Give the reviewer a case that they hold already, or else the oldest that is free.
+
+        Cases with no kept input come last.
+        """
+        is_live = (claims.c.name == self._name) & (claims.c.until > datetime.now(UTC))
+        is_theirs = claims.c.reviewer == reviewer
+        is_held_by_another = ~is_theirs & ~claims.c.skipped
+        was_skipped = is_theirs & claims.c.skipped
+        is_barred = exists().where(
+            is_live, claims.c.decision_id == _ID, is_held_by_another | was_skipped
+        )
+        free = select(_ID).where(self._ours, _is_new_to(reviewer), ~is_barred)
+        others = free.where(_ID.not_in(holding)).order_by(_ID).limit(1)
+        waiting = others.where(earliest_id(since) < _ID)
+        theirs = select(claims.c.decision_id).where(is_live, is_theirs, ~claims.c.skipped)
+        second_opinions = select(func.count()).where(self._ours, has_opinion, _is_new_to(reviewer))
+
+        with self._database.exclusive() as connection:
+            if skip:
+                self._mark(connection, [skip], reviewer, skipped=True)
+            held = list(connection.scalars(free.where(_ID.in_(holding)))) if holding else []
+            found = None
+            if len(held) < _MOST_HELD:
+                found = (
+                    connection.scalar(others.where(_ID.in_(connection.scalars(theirs).all())))
+                    or connection.scalar(waiting.where(queue.c.has_input))
+                    or connection.scalar(waiting.where(~queue.c.has_input))
+                )
+            self._mark(connection, [*held, found] if found else held, reviewer)
+            case = self._case(connection, found, reviewer) if found else None
+            unlabelled = read_totals(connection, self._name).waiting
+        with self._database.transaction() as connection:
+            return Claimed(case, held, unlabelled + (connection.scalar(second_opinions) or 0))
+
+    def record_asking(self, decision_id: str, reviewer: str) -> None:
+        """Their label will be `assisted`, if the queue gave them the case."""
+        theirs = claims.update().filter_by(
+            name=self._name, decision_id=decision_id, reviewer=reviewer
+        )
+        with self._database.exclusive() as connection:
+            connection.execute(theirs.values(assisted=True))
+
+    def turns(self, connection: Connection, cases: Collection[str]) -> Turns:
+        """A claim that has lapsed counts too, or a late label would replace another's."""
+        given = select(claims).filter_by(name=self._name)
+        asked = {
+            (row.decision_id, row.reviewer): row.assisted
+            for row in rows_with(connection, given, claims.c.decision_id, cases)
+        }
+        open_cases = rows_with(connection, select(_ID).where(self._ours), _ID, cases)
+        return Turns(asked, {row.decision_id for row in open_cases})
+
+    def settle(
+        self,
+        connection: Connection,
+        last_entries: Mapping[str, Entry],
+        waiting: Mapping[str, Sequence[str]],
+    ) -> None:
+        """Follow up new labels. `waiting` has the cases still open, with who has had their say."""
+        was_unlabelled = select(_ID).where(self._ours, ~has_opinion)
+        change = -len(list(rows_with(connection, was_unlabelled, _ID, last_entries)))
+        change += sum(not reviewers for reviewers in waiting.values())
+        add_to_totals(connection, self._name, waiting=change)
+
+        done = [{"id": case, "who": entry.reviewer} for case, entry in last_entries.items()]
+        connection.execute(queue.delete().where(self._ours, bindparam("id") == _ID), done)
+        theirs = claims.c.decision_id == bindparam("id"), claims.c.reviewer == bindparam("who")
+        connection.execute(claims.delete().filter_by(name=self._name).where(*theirs), done)
+
+        id = inputs.c.decision_id
+        kept = select(id).where(inputs.c.name == self._name, is_kept)
+        with_input = {row.decision_id for row in rows_with(connection, kept, id, waiting)}
+        rows = [
+            (self._name, case, case in with_input, *[*reviewers, None, None][:2])
+            for case, reviewers in waiting.items()
+        ]
+        self._database.insert(connection, queue, rows)
+        for case in waiting:
+            entry = last_entries[case]
+            if entry.label is None and entry.reviewer:
+                self._take_back(connection, case, entry.reviewer)
+
+    def _take_back(self, connection: Connection, case: str, reviewer: str) -> None:
+        """After an undo the case is theirs again, unless another reviewer has it by now."""
+        is_held = exists().where(
+            claims.c.name == self._name,
+            claims.c.decision_id == case,
+            claims.c.until > datetime.now(UTC),
+            ~claims.c.skipped,
+        )
+        if not connection.scalar(select(is_held)):
+            self._mark(connection, [case], reviewer)
+
+    def _case(self, connection: Connection, decision_id: str, reviewer: str) -> Case:
+        key = {"name": self._name, "decision_id": decision_id}
+        return Case(
+            decision_id=decision_id,
+            id=connection.scalar(select(decisions.c.id).filter_by(**key)),
+            time=time_of(decision_id),
+            assisted=connection.execute(
+                select(claims.c.assisted).filter_by(**key, reviewer=reviewer)
+            ).scalar_one(),
+        )
+
+    def _mark(
+        self, connection: Connection, ids: Sequence[str], reviewer: str, *, skipped: bool = False
+    ) -> None:
+        until = datetime.now(UTC) + (SKIP_TIME if skipped else CLAIM_TIME)
+        row = {"name": self._name, "reviewer": reviewer, "skipped": skipped, "until": until}
+        if ids:
+            upsert = self._database.upsert(claims, "skipped", "until")
+            connection.execute(upsert, [row | {"decision_id": id} for id in ids])
+
+
+def _is_new_to(reviewer: str) -> ColumnElement[bool]:
+    first, second = queue.c.first_reviewer, queue.c.second_reviewer
+    return first.is_distinct_from(reviewer) & second.is_distinct_from(reviewer)
