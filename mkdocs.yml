@@ -24,6 +24,7 @@ nav:
       - console.md
       - clients.md
       - review.md
+      - integration.md
       - retraining.md
       - monitoring.md
       - deployment.md

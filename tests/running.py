@@ -17,7 +17,7 @@ import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
 from demur.server.app import App
-from demur.server.process.limits import LimitedProtocol
+from demur.server.process.fast_path import FastPathProtocol
 from forking import Forked
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -106,7 +106,7 @@ def _serving(start, variables):
 @contextmanager
 def server_thread(engine, **options):
     """Serve in this process, for tests that reach into the service to slow or break it."""
-    options |= {"http": LimitedProtocol, "proxy_headers": False, "log_level": "critical"}
+    options |= {"http": FastPathProtocol, "proxy_headers": False, "log_level": "critical"}
     server = uvicorn.Server(uvicorn.Config(App(engine), **options))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -3,8 +3,10 @@
 import logging
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from demur.base.errors import DemurError
 from demur.cli.check import check
@@ -18,7 +20,28 @@ from demur.cli.training import calibrate, train, wrap
 
 logger = logging.getLogger(__name__)
 
+
+class _PlainSwitches:
+    """Typer would print `<bool>` beside each switch, as if it took a value."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        params: list[Any] = super().get_params(ctx)  # type: ignore[misc]
+        for param in params:
+            if getattr(param, "is_flag", False):
+                param.metavar = ""
+        return params
+
+
+class _Command(_PlainSwitches, TyperCommand):
+    pass
+
+
+class _Group(_PlainSwitches, TyperGroup):
+    pass
+
+
 app = typer.Typer(
+    cls=_Group,
     help="Train and serve classifiers that abstain when they are likely to be wrong.",
     no_args_is_help=True,
     add_completion=False,
@@ -37,7 +60,7 @@ _EXAMPLES: dict[Callable[..., None], str] = {
     export: "--out reviewed.csv",
 }
 for command, arguments in _EXAMPLES.items():
-    app.command(epilog=f"Example: demur {command.__name__} {arguments}")(command)
+    app.command(cls=_Command, epilog=f"Example: demur {command.__name__} {arguments}")(command)
 
 
 def main() -> None:

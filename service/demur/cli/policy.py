@@ -7,11 +7,14 @@ from typing import Annotated, Any, Literal
 
 from typer import Option
 
-from demur.base.errors import SettingsError
+from demur.base.errors import SettingsError, listing
+from demur.cli.options import PolicyOption
 from demur.cli.remote import AuthorOption, DryRunOption, NoteOption, UrlOption, connect, login_name
 from demur.contract.policy import PolicyState
-from demur.contract.policy_flags import with_changes
+from demur.contract.policy_flags import policy_from_flags, with_changes
+from demur.contract.promise import Promise
 from demur.contract.targets import TARGET_FIELDS
+from demur.selection.bounds import percent_interval
 
 logger = logging.getLogger(__name__)
 
@@ -82,18 +85,27 @@ def policy(
 
 def reload(
     url: UrlOption = None,
+    policy: PolicyOption = None,
     note: NoteOption = None,
     author: AuthorOption = None,
     dry_run: DryRunOption = False,
 ) -> None:
-    """Have a running service load the bundle that is now at its path, under the same policy.
+    """Have a running service load the bundle that is now at its path.
+
+    It keeps its policy unless it is given one, and first tries the model on recent labelled cases.
 
     The key is read from DEMUR_ADMIN_KEY or DEMUR_ADMIN_KEY_FILE.
     """
+    asked = policy_from_flags(None, None, policy)
     with connect(url, "admin") as client:
         old = client.get_policy().effective.model_version
-        state = client.reload_model(author=author or login_name(), note=note, dry_run=dry_run)
+        state = client.reload_model(
+            policy=asked, author=author or login_name(), note=note, dry_run=dry_run
+        )
     _print_state(state)
+    comparison = state.comparison
+    tried = f"Tried on {comparison.cases:,} recent labelled cases. " if comparison.cases else ""
+    logger.info("%s%s", tried, comparison.verdict)
     new = state.effective.model_version
     if new == old:
         logger.warning("The bundle at the service's path is the model that it served already")
@@ -101,7 +113,30 @@ def reload(
         logger.info("Model %s %s %s", new, "would replace" if dry_run else "has replaced", old)
 
 
+def _print_promise(promise: Promise) -> None:
+    """In words and first, on stderr, since stdout is the JSON that programs read."""
+    is_kept = promise.state in ("holding", "unwatched")
+    level = logging.INFO if is_kept else logging.WARNING
+    since = f"{promise.since:%Y-%m-%d %H:%M} UTC"
+    logger.log(level, "The promise is %s, since %s. %s", promise.state, since, promise.note)
+    for target in promise.targets:
+        name = "Error" if target.label is None else f"Misses of {listing([target.label])}"
+        audited = "no labelled audits yet"
+        if target.audited is not None and target.lower is not None and target.upper is not None:
+            interval = percent_interval(target.lower, target.upper)
+            audited = f"{target.audited:.1%} ({interval}) in {target.audits:,} recent audits"
+            audited += "; over time " + ", ".join(f"{s.audited:.0%}" for s in target.history[-8:])
+        logger.info("%s: at most %g%%; %s", name, 100 * target.limit, audited)
+    logger.info(
+        "Certified on %s, on %s cases",
+        f"{promise.certified_at:%Y-%m-%d}",
+        f"{promise.certified_cases:,}",
+    )
+
+
 def _print_state(state: PolicyState) -> None:
+    if state.promise:
+        _print_promise(state.promise)
     print(state.model_dump_json(indent=2), flush=True)
     for warning in state.effective.warnings:
         logger.warning("%s", warning.message)

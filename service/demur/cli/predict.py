@@ -60,11 +60,7 @@ def predict(
     with ExitStack() as stack:
         write = stack.enter_context(new_csv(out)) if out else None
         for dataset in _with_lone_files_joined(datasets):
-            kept = (
-                [dataset.group_as_written(row) for row in range(len(dataset))]
-                if dataset.group
-                else []
-            )
+            kept = dataset.groups
             # A join on the name id must not meet row numbers.
             ids = kept if id_column or name_key(dataset.group or "") == "id" else dataset.ids
             for chunk in decide_dataset(deployment, dataset):

@@ -29,7 +29,8 @@ def serve(
         int | None, Option(help="Processes, under one policy.", show_default="1")
     ] = None,
     name: Annotated[
-        str | None, Option(help="Keys the stored state.", show_default="the bundle folder's")
+        str | None,
+        Option(help="Replicas with one name share their state.", show_default="the folder's"),
     ] = None,
     database: Annotated[
         str | None,

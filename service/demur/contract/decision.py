@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from demur.base.errors import DemurError
-from demur.inputs.kind import InputWarning
+from demur.inputs import InputWarning
 
 
 class Candidate(BaseModel):

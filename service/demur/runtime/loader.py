@@ -10,7 +10,7 @@ from demur.base.arrays import Floats
 from demur.base.errors import DeviceError
 from demur.bundle import Bundle
 from demur.inputs import Encoded
-from demur.runtime.devices import Device, DeviceName, check_device_name
+from demur.runtime.devices import Device, DeviceName, open_sessions
 from demur.runtime.model import Model, softmax
 
 logger = logging.getLogger(__name__)
@@ -34,28 +34,24 @@ class LoadedModel(Model):
 
 def load_model(bundle: Bundle, device: DeviceName, threads: int | None = None) -> LoadedModel:
     """A GPU runs the float graph, and a CPU the 8-bit one if there is one."""
-    check_device_name(device)
-    reason = "as requested"
-    if device != "cpu":
+    found, _ = open_sessions([], device, threads)
+    if found.name == "cuda":
         model = LoadedModel(bundle, device, threads)
-        if model.device.name == "cpu":
-            if bundle.quantised is None:
-                return model
-            reason = model.device.reason
+        found = model.device
+    if found.name == "cuda":
+        try:
+            check_agreement(model, LoadedModel(bundle, "cpu", threads), model.samples)
+        except DeviceError as error:
+            if device == "cuda":
+                raise DeviceError(f"cannot run on cuda: {error}") from error
+            found = Device("cpu", str(error))
         else:
-            try:
-                check_agreement(model, LoadedModel(bundle, "cpu", threads), model.samples)
-            except DeviceError as error:
-                if device == "cuda":
-                    raise DeviceError(f"cannot run on cuda: {error}") from error
-                reason = str(error)
-            else:
-                _warn_if_slower(bundle)
-                return model
+            _warn_if_slower(bundle)
+            return model
     if bundle.quantised:
         bundle = replace(bundle, **vars(bundle.quantised), quantised=None)
     model = LoadedModel(bundle, "cpu", threads)
-    model.device = Device("cpu", reason)
+    model.device = found
     return model
 
 

@@ -94,3 +94,10 @@ def test_evaluate_warns_of_inputs_that_were_trained_on(tmp_path):
     for rows in (seen, [row | {"age": row["age"] + 0.5} for row in seen]):
         result = demur("evaluate", LOANS_BUNDLE, write_csv(tmp_path / "rows.csv", rows))
         assert ("were in training" in result.stderr) == (rows is seen)
+
+
+@pytest.mark.parametrize("command", [(), ("serve",), ("train",), ("policy",)])
+def test_help_shows_no_value_beside_a_switch(command):
+    shown = demur(*command, "--help").stdout
+    assert "--help" in shown
+    assert "<bool>" not in shown

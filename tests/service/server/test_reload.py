@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -6,8 +7,10 @@ from dataclasses import replace
 
 import pytest
 
+from demur import Client
 from demur.bundle import default_bundle_path, read_bundle, write_bundle
-from running import SAMPLES, STORED, demur, serve, wait_until
+from running import LOANS_BUNDLE, SAMPLES, STORED, decide, demur, logged, serve, wait_until
+from synthetic import loans
 
 SHAPES = STORED / "shapes"
 IMAGE = (SAMPLES / "bag.png").read_bytes()
@@ -86,6 +89,7 @@ def test_a_replica_takes_up_the_model_when_it_reaches_its_path(current, tmp_path
     with serve(current, *flags) as first, serve(late, *flags) as second:
         point(current, SHAPES)
         reloaded = first.post("/model/reload").json()
+        assert reloaded.pop("comparison")["cases"] == 0
         wait_until(lambda: second.get("/policy").json()["version"] == 2)
         assert second.post("/predict", content=IMAGE).json()["prediction"] == "bag"
         point(late, SHAPES)
@@ -99,11 +103,70 @@ def test_a_namesake_by_chance_does_not_change_a_running_policy(current, tmp_path
     state = {"DEMUR_DATABASE": "", "XDG_STATE_HOME": str(tmp_path)}
     with (
         serve(current, **state) as first,
-        serve(tmp_path / "other/current", "--coverage=1", **state),
+        serve(tmp_path / "other/current", "--coverage=1", **state) as second,
     ):
-        wait_until(lambda: "give each a --name" in first.log())
+        assert second.get("/policy").json()["policy"] == {"coverage": 1}
+        assert len(first.get("/policy/history").json()["changes"]) == 1
         assert first.get("/policy").json()["policy"] == {"coverage": 0.8}
     assert (tmp_path / "demur" / "demur.db").exists()
+
+
+def test_a_restart_after_a_refused_reload_serves_the_accepted_model(tmp_path, database):
+    path, flags = tmp_path / "model", ("--database", database, "--max-error", 0.01)
+    shutil.copytree(default_bundle_path(), path)
+    with serve(path, *flags) as client:
+        accepted = client.get("/policy").json()["effective"]
+        shutil.rmtree(path)
+        shutil.copytree(SHAPES, path)
+        assert client.post("/model/reload").status_code == 422
+    with serve(path, *flags) as client:
+        assert client.get("/policy").json()["effective"] == accepted
+        assert "last accepted" in client.log()
+        reloaded = client.post("/model/reload", json={"policy": {"coverage": 0.5}}).json()
+        assert (reloaded["policy"], reloaded["version"]) == ({"coverage": 0.5}, 2)
+        assert reloaded["effective"]["model_version"] == read_bundle(SHAPES).version
+    shutil.rmtree(path)
+    assert "does not exist" in demur("serve", path, *flags, "--port", 0).stderr
+
+
+def label_traffic(client, rows):
+    decisions = decide(client, rows)
+    with Client(client.base_url) as reviewer:
+        pairs = zip(decisions, rows, strict=True)
+        reviewer.send_feedback({d["decision_id"]: row["outcome"] for d, row in pairs})
+
+
+def test_a_reload_is_tried_on_labelled_cases_and_refused_if_they_contradict_it(tmp_path):
+    def copy(name, **settings):
+        manifest = loans_model.manifest.model_copy(update={"settings": {"copy": name, **settings}})
+        write_bundle(replace(loans_model, manifest=manifest), tmp_path / name, str)
+        point(current, tmp_path / name)
+
+    loans_model, current = read_bundle(LOANS_BUNDLE), tmp_path / "current"
+    policy = json.dumps({"max_error": 0.15, "audit_rate": 1, "guard": False})
+    flags = ("--keep-inputs", "--policy", policy, "--database", f"sqlite:///{tmp_path}/db")
+    point(current, LOANS_BUNDLE)
+    with serve(current, *flags) as client:
+        untried = client.post("/model/reload").json()["comparison"]
+        assert (untried["cases"], untried["is_cleared"]) == (0, False)
+        assert "for lack of labelled cases" in untried["verdict"]
+
+        label_traffic(client, loans(300, seed=11))
+        copy("same")
+        tried = client.post("/model/reload").raise_for_status().json()["comparison"]
+        assert tried["cases"] == 300
+        assert tried["measures"]["error"]["difference"] == 0
+
+        label_traffic(client, [row | {"outcome": "late"} for row in loans(300, seed=12)])
+        accepted = client.get("/policy").json()["effective"]["model_version"]
+        copy("stale")
+        assert "contradict the certificate" in client.post("/model/reload").text
+        newest = logged(client)[-1]["decision_id"]
+    with serve(current, *flags) as client:
+        assert client.get("/policy").json()["effective"]["model_version"] == accepted
+        copy("retrained", reviewed_until=newest)
+        used = client.post("/model/reload").json()["comparison"]
+        assert (used["cases"], "nor calibrated on" in used["verdict"]) == (0, True)
 
 
 def test_a_dry_run_changes_nothing_and_a_reload_says_who_and_why(current):
