@@ -8,12 +8,16 @@ from typing import get_args
 from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 
 from demur.contract.policy import Effective
+from demur.contract.promise import Promise, PromiseState
+from demur.contract.quality import Backlog
 from demur.engine.monitor import Monitor, Scope
 from demur.engine.reconciler import Reconciler
 from demur.engine.settings import Settings
 from demur.engine.shared_memory import WINDOW, SharedMemory
 
 _LATEST = f"of the last {WINDOW} decisions"
+
+_Samples = dict[tuple[str, ...], float | None]  # By the values of their labels. None is unknown.
 
 
 class Gauges:
@@ -33,10 +37,14 @@ class Gauges:
 
     def collect(self) -> Iterator[Metric]:
         state, traffic = self._reconciler.deployment.state, self._monitor.traffic()
-        effective, asked, coverage = state.effective, state.policy.coverage, traffic.coverage
-        target = effective.expected_coverage if asked is None else asked
+        effective, policy, coverage = state.effective, state.policy, traffic.coverage
+        # Beside `max_miss`, a coverage is only a ceiling.
+        is_asked = policy.coverage is not None and not policy.max_miss
+        target = policy.coverage if is_asked else effective.expected_coverage
         rate = None if coverage is None else 1 - coverage
-        for name, text, value in (
+        # A count, since anyone may read the metrics, and a field's name may be private.
+        risen = len({each.field for each in traffic.risen_warnings})
+        yield from _plain(
             ("coverage", f"Share answered {_LATEST}.", coverage),
             ("abstention_rate", f"Share abstained {_LATEST}.", rate),
             ("coverage_target", "Coverage asked for or expected.", target),
@@ -45,11 +53,14 @@ class Gauges:
             ("error_bound", "Upper bound on error, from calibration.", effective.error_bound),
             ("policy_version", "Version of the policy.", state.version),
             ("drift", f"Distance from calibration {_LATEST}.", traffic.drift),
+            ("has_drifted", "Whether that is beyond chance.", traffic.has_drifted),
+            ("risen_warnings", "Fields whose warnings have risen.", risen),
             ("queue_length", "Inputs admitted and not yet scored.", self._memory.queue_length()),
             ("database_up", "Whether it can be read and written.", self._monitor.is_database_up),
-        ):
-            yield GaugeMetricFamily(f"demur_{name}", text, _number(value))
-        yield from self._backlog_gauges()
+            ("keeps_inputs", "Whether cases are kept for review.", self._settings.keep_inputs),
+        )
+        yield from _promise_gauges(state.promise)
+        yield from _backlog_gauges(self._monitor.backlog)
         yield from self._audit_gauges()
         yield from self._class_gauges(effective)
         model = {
@@ -60,58 +71,86 @@ class Gauges:
         }
         yield InfoMetricFamily("demur_model", "The model being served.", model)
 
-    def _backlog_gauges(self) -> Iterator[Metric]:
-        backlog, now = self._monitor.backlog, datetime.now(UTC)
-        cases = backlog.cases if backlog else None
-        age = (now - (backlog.oldest or now)).total_seconds() if backlog else None
-        for name, text, value in (
-            ("review_backlog", "Referrals and audits that await a label.", cases),
-            ("review_backlog_age_seconds", "How long the oldest of them has waited.", age),
-            ("keeps_inputs", "Whether cases are kept for review.", self._settings.keep_inputs),
-        ):
-            yield GaugeMetricFamily(f"demur_{name}", text, _number(value))
-
     def _audit_gauges(self) -> Iterator[Metric]:
-        errors = GaugeMetricFamily(
-            "demur_audited_error", "Error of audited answers.", labels=("scope", "estimate")
-        )
-        counts = GaugeMetricFamily(
-            "demur_audits", "Answers drawn for audit.", labels=("scope", "state")
-        )
+        errors: _Samples = {}
+        counts: _Samples = {}
         for scope in get_args(Scope):
             audited = self._monitor.audited(scope)
-            estimates = {"point": audited.error, "lower": audited.lower, "upper": audited.upper}
-            for estimate, value in estimates.items():
-                errors.add_metric((scope, estimate), _number(value))
+            errors |= _estimates((scope,), audited.error, audited.lower, audited.upper)
             for state in ("sampled", "labelled", "pending", "overdue", "assisted"):
-                counts.add_metric((scope, state), getattr(audited, state))
-        yield from (errors, counts)
+                counts[scope, state] = getattr(audited, state)
+        yield _gauge("audited_error", "Error of audited answers.", ("scope", "estimate"), errors)
+        yield _gauge("audits", "Answers drawn for audit.", ("scope", "state"), counts)
 
     def _class_gauges(self, effective: Effective) -> Iterator[Metric]:
-        bounds = GaugeMetricFamily(
-            "demur_miss_bound", "Upper bound on a miss rate, from calibration.", labels=("class",)
-        )
-        misses = GaugeMetricFamily(
-            "demur_audited_miss", "Miss rate, from audits.", labels=("class", "estimate")
-        )
-        shares = GaugeMetricFamily(
-            "demur_audited_class_share",
-            "Of a true class, from audits.",
-            labels=("class", "outcome"),
-        )
+        bounds: _Samples = {}
+        misses: _Samples = {}
+        shares: _Samples = {}
         by_class = self._monitor.audited_classes()
         # The model's classes alone, since a reviewer may type any label.
         for label, effect in effective.classes.items():
-            bounds.add_metric((label,), _number(effect.miss_bound))
+            bounds[label,] = effect.miss_bound
             audited = by_class.get(label)
             if audited and audited.shares:
-                estimates = {"point": audited.miss, "lower": audited.lower, "upper": audited.upper}
-                for estimate, value in estimates.items():
-                    misses.add_metric((label, estimate), _number(value))
-                for outcome, share in audited.shares.items():
-                    shares.add_metric((label, outcome), share)
-        yield from (bounds, misses, shares)
+                misses |= _estimates((label,), audited.miss, audited.lower, audited.upper)
+                shares |= {(label, outcome): share for outcome, share in audited.shares.items()}
+        yield _gauge("miss_bound", "Bound on a miss rate, from calibration.", ("class",), bounds)
+        yield _gauge("audited_miss", "Miss rate, from audits.", ("class", "estimate"), misses)
+        yield _gauge("audited_class_share", "Of a true class.", ("class", "outcome"), shares)
 
 
-def _number(value: float | None) -> float:
-    return math.nan if value is None else float(value)
+def _promise_gauges(promise: Promise | None) -> Iterator[Metric]:
+    in_force = promise.state if promise else None
+    states: _Samples = {(state,): state == in_force for state in get_args(PromiseState)}
+    yield _gauge("promise_state", "1 for the state in force.", ("state",), states)
+    if not promise:
+        return
+    yield from _plain(
+        ("promise_held_back", "Share of inputs that the guard refers.", promise.held_back),
+        ("audit_rate", "Share of answers drawn for audit.", promise.audit_rate),
+        ("certified_cases", "Cases behind the certificate.", promise.certified_cases),
+        ("certified_timestamp_seconds", "When it was made.", promise.certified_at.timestamp()),
+    )
+    limits: _Samples = {}
+    alarms: _Samples = {}
+    rates: _Samples = {}
+    for each in promise.targets:
+        key = each.target, each.label or ""
+        limits[key], alarms[key] = each.limit, each.alarm
+        rates |= _estimates(key, each.audited, each.lower, each.upper)
+    labels = "target", "class"
+    yield _gauge("promise_limit", "The rate that the policy names.", labels, limits)
+    yield _gauge("promise_alarm", "Whether labels contradict the limit.", labels, alarms)
+    yield _gauge("promise_audited", "That rate, from recent labels.", (*labels, "estimate"), rates)
+
+
+def _backlog_gauges(backlog: Backlog | None) -> Iterator[Metric]:
+    cases = age = expired = lost = is_full = None
+    if backlog:
+        now = datetime.now(UTC)
+        cases, age = backlog.cases, (now - (backlog.oldest or now)).total_seconds()
+        expired, lost, is_full = backlog.expired, backlog.lost, backlog.is_full
+    return _plain(
+        ("review_backlog", "Referrals and audits that await a label.", cases),
+        ("review_backlog_age_seconds", "How long the oldest of them has waited.", age),
+        ("cases_expired", "Cases that got no label in time.", expired),
+        ("cases_lost", "Cases that could not be stored.", lost),
+        ("kept_inputs_full", "Whether kept inputs have all but used up their room.", is_full),
+    )
+
+
+def _estimates(
+    key: tuple[str, ...], point: float | None, lower: float | None, upper: float | None
+) -> _Samples:
+    return {(*key, "point"): point, (*key, "lower"): lower, (*key, "upper"): upper}
+
+
+def _plain(*gauges: tuple[str, str, float | None]) -> Iterator[Metric]:
+    return (_gauge(name, text, (), {(): value}) for name, text, value in gauges)
+
+
+def _gauge(name: str, text: str, labels: tuple[str, ...], samples: _Samples) -> Metric:
+    family = GaugeMetricFamily(f"demur_{name}", text, labels=labels)
+    for values, value in samples.items():
+        family.add_metric(values, math.nan if value is None else float(value))
+    return family

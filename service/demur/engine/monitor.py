@@ -8,18 +8,21 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Literal
 
+import numpy as np
+
 from demur.base.arrays import Flags, Floats
 from demur.base.errors import DatabaseError
 from demur.contract.quality import AuditedClass, AuditedError, Audits, Backlog, Quality, Traffic
 from demur.engine.observers.decision_log import DecisionLog
-from demur.engine.observers.recent import RecentWindow
+from demur.engine.observers.recent import RecentWindow, count_warnings
 from demur.engine.reconciler import Reconciler
 from demur.engine.settings import Settings
 from demur.engine.storage import Storage
+from demur.runtime.deployment import Deployment
 from demur.selection.audits import AuditCount, audited_classes, audited_error
-from demur.selection.drift import drift, unfamiliar_last
+from demur.selection.drift import drift, is_beyond_chance, risen_warnings, unfamiliar_last
 
-# Fewer decisions show a drift of 0.1 by chance alone.
+# Fewer decisions often show a drift of 0.1 by chance alone.
 _DRIFT_DECISIONS = 200
 _COUNTING_SECONDS = 60
 _QUICK_COUNT_SECONDS = 1
@@ -51,7 +54,8 @@ class Monitor:
         self._log = log
         self._counts: list[AuditCount] = []
         self._last_day: list[AuditCount] = []
-        self._classes: dict[int, dict[str, AuditedClass]] = {}  # For the last version counted.
+        self._classes: dict[str, AuditedClass] = {}
+        self._counted_version: int | None = None  # Of the policy.
         self._counted_at: datetime | None = None
         self._count_took = 0.0
         self.backlog: Backlog | None = None  # As last counted.
@@ -63,10 +67,17 @@ class Monitor:
 
     def traffic(self) -> Traffic:
         recent, deployment = self._recent.read(), self._reconciler.deployment
-        adaptive, calibration = deployment.selection.adaptive, deployment.model.bundle.calibration
-        is_of_this_model = recent.time >= self._reconciler.model_since
-        scores = unfamiliar_last(recent.u_score, recent.unfamiliar)[is_of_this_model]
-        expected = unfamiliar_last(calibration.u_score, calibration.unfamiliar)
+        adaptive, bundle = deployment.selection.adaptive, deployment.model.bundle
+        of_this_model = recent[recent.time >= self._reconciler.model_since].view(np.recarray)
+        count, calibration = len(of_this_model), bundle.calibration
+        distance = has_drifted = None
+        if count >= _DRIFT_DECISIONS:
+            distance = drift(
+                unfamiliar_last(of_this_model.u_score, of_this_model.unfamiliar),
+                unfamiliar_last(calibration.u_score, calibration.unfamiliar),
+            )
+            has_drifted = is_beyond_chance(distance, count, len(calibration))
+        warnings, usual = count_warnings(of_this_model), bundle.manifest.warnings
         return Traffic(
             decisions=len(recent.time),
             coverage=_mean(recent.answered),
@@ -76,7 +87,9 @@ class Monitor:
             decisions_per_day=self._recent.decisions_per_day(),
             under_earlier_policy=int((recent.time < self._reconciler.policy_since).sum()),
             unfamiliar=_mean(recent.unfamiliar),
-            drift=drift(scores, expected) if len(scores) >= _DRIFT_DECISIONS else None,
+            drift=distance,
+            has_drifted=has_drifted,
+            risen_warnings=risen_warnings(warnings, count, usual, len(calibration)),
         )
 
     def audited(self, scope: Scope) -> AuditedError:
@@ -93,7 +106,11 @@ class Monitor:
 
     def audited_classes(self) -> dict[str, AuditedClass]:
         """Under the policy in force, as last counted."""
-        return self._classes.get(self._reconciler.deployment.version, {})
+        return self._classes if self._is_counted else {}
+
+    @property
+    def _is_counted(self) -> bool:
+        return self._counted_version == self._reconciler.deployment.version
 
     async def quality(self) -> Quality:
         """With the audits counted afresh, if that is quick."""
@@ -109,23 +126,28 @@ class Monitor:
             for (model, policy), counts in groups.items()
         ]
         return Quality(
+            promise=self._reconciler.deployment.state.promise,
             traffic=self.traffic(),
             audited=self.audited("policy"),
             audited_last_day=self.audited("day"),
             classes=self.audited_classes(),
             history=history,
             backlog=self.backlog,
-            counted_at=self._counted_at,
+            counted_at=self._counted_at if self._is_counted else None,
         )
 
     async def keep_counting(self) -> None:
+        due = 0.0
         while True:
             started = time.monotonic()
             with suppress(DatabaseError):
-                await self._count()
-            # However large the log, counting takes a small share of the database's time.
-            pause = max(self._shortest_pause, 50 * (time.monotonic() - started))
-            await asyncio.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
+                if started < due and self._is_counted:
+                    await self._count_backlog()
+                else:
+                    await self._count()
+                    # However large the log, counting takes a small share of the database's time.
+                    due = started + min(50 * self._count_took, _LONGEST_PAUSE_SECONDS)
+            await asyncio.sleep(self._shortest_pause)
 
     async def _refresh(self) -> None:
         # The console asks every few seconds, so a large log is counted only in the background.
@@ -139,25 +161,37 @@ class Monitor:
             count = partial(storage.audits.counts, moment, now - self._time_to_audit)
             return await storage.call(count, _COUNTING_SECONDS)
 
-        storage = self._storage
+        storage, deployment = self._storage, self._reconciler.deployment
         now, oldest = datetime.now(UTC), storage.retention.kept_since()
+        await self._count_backlog()
         self._counts, self._last_day = await since(oldest), await since(max(oldest, now - _DAY))
-        await self._count_classes(oldest)
-        self.backlog = await storage.call(partial(storage.cases.backlog, oldest), _COUNTING_SECONDS)
+        self._classes = await self._count_classes(deployment, oldest)
+        self._counted_version = deployment.version
         self._counted_at, self._count_took = now, (datetime.now(UTC) - now).total_seconds()
 
-    async def _count_classes(self, since: datetime) -> None:
-        active, audited = self._reconciler.deployment, self.audited("policy")
-        log = self._storage.audits
-        chance = (active.policy.audit_rate or 0) * audited.labelled / max(audited.sampled, 1)
-        scope = (since, active.effective.model_version, active.version)
+    async def _count_backlog(self) -> None:
+        count = partial(self._storage.cases.backlog, self._storage.retention.kept_since())
+        self.backlog = await self._storage.call(count, _COUNTING_SECONDS)
+
+    async def _count_classes(
+        self, deployment: Deployment, since: datetime
+    ) -> dict[str, AuditedClass]:
+        log, model, version = self._storage.audits, deployment.model.version, deployment.version
+        counts = [
+            c for c in self._counts if (c.model_version, c.policy_version) == (model, version)
+        ]
+        audited = audited_error(counts)
+        # The guard changes the audit rate, so the policy's own does not say what audits stand for.
+        answers = sum(each.sampled / each.probability for each in counts)
+        chance = audited.labelled / answers if answers else 0
 
         def count() -> dict[str, AuditedClass]:
             # Referrals are slow to count, and of no use without audits.
-            referrals = log.referral_count(*scope) if chance else 0
-            return audited_classes(log.label_counts(*scope), chance, referrals, audited.overdue)
+            referrals = log.referral_count(since, model, version) if chance else 0
+            labels = log.label_counts(since, model, version)
+            return audited_classes(labels, chance, referrals, audited.overdue)
 
-        self._classes = {active.version: await self._storage.call(count, _COUNTING_SECONDS)}
+        return await self._storage.call(count, _COUNTING_SECONDS)
 
 
 def _mean(values: Flags | Floats) -> float | None:

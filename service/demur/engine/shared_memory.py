@@ -5,11 +5,21 @@ from typing import Any
 import numpy as np
 
 WINDOW = 1000  # Of recent decisions.
-WINDOW_FIELDS = 6
+RECENT_DECISION = np.dtype(
+    [
+        ("time", "f8"),  # Monotonic, or 0 in a place that is still empty.
+        ("u_score", "f8"),  # Infinity if invalid, as in Scores.
+        ("expected_error", "f8"),
+        ("unfamiliar", "?"),
+        ("answered", "?"),
+        ("fixed_threshold_answers", "?"),
+        ("warnings", "S485"),  # As many as fit.
+    ]
+)
 
-# All are float64. The policy's version comes first, and then a row for each worker, which it alone
-# writes: the length of its queue, its count of decisions, and its window.
-_ROW = 2 + WINDOW * WINDOW_FIELDS
+# The policy's version comes first, and then a row for each worker, which it alone writes: the
+# length of its queue, its count of decisions, and its window.
+_ROW = np.dtype([("queue", "f8"), ("decisions", "f8"), ("window", RECENT_DECISION, WINDOW)])
 
 
 class SharedMemory:
@@ -18,16 +28,17 @@ class SharedMemory:
     def __init__(self, memory: Any = None, worker: int = 0) -> None:
         """`memory` is a zeroed buffer of `size(workers)` bytes."""
         shared = memoryview(bytearray(self.size(1)) if memory is None else memory).cast("B")
+        # Each request uses these two, and a memoryview is quicker than an array.
         self._cells = shared.cast("d")
-        self._own = self._cells[1 + worker * _ROW :]
-        self._rows = np.frombuffer(shared, np.float64)[1:].reshape(-1, _ROW)
-        self.own_window = self._rows[worker, 2:].reshape(WINDOW, WINDOW_FIELDS)
-        self.windows = self._rows[:, 2:]
+        self._own = shared[self.size(worker) :].cast("d")
+        self._rows = np.frombuffer(shared, _ROW, offset=self.size(0))
+        self.windows = self._rows["window"]
+        self.own_window = self.windows[worker]
         self.set_queue_length(0)
 
     @staticmethod
     def size(workers: int) -> int:
-        return (1 + workers * _ROW) * 8
+        return 8 + workers * _ROW.itemsize
 
     @property
     def policy_version(self) -> float:
@@ -42,11 +53,11 @@ class SharedMemory:
 
     def queue_length(self) -> float:
         """Of all workers together."""
-        return float(self._rows[:, 0].sum())
+        return float(self._rows["queue"].sum())
 
     def count_decision(self, count: int = 1) -> None:
         self._own[1] += count
 
     def decision_count(self) -> float:
         """Of all workers together, since the service started."""
-        return float(self._rows[:, 1].sum())
+        return float(self._rows["decisions"].sum())

@@ -1,8 +1,12 @@
 import math
 import re
 
-from running import LOANS_BUNDLE, metric, serve
-from synthetic import APPLICANT
+import pytest
+
+from running import LOANS_BUNDLE, decide, metric, serve
+from synthetic import APPLICANT, loans
+
+ROWS = loans(600, seed=9)
 
 
 def test_model_describes_what_to_send(table_server):
@@ -58,3 +62,33 @@ def test_without_the_key_nothing_tells_the_columns_or_their_values(table_server)
         assert opened == {"healthz", "readyz", "metrics", "live", "ready"}
         assert not re.search("branch|clerk", client.get("/openapi.json").text)
         assert client.get("/v2", headers=key).json()["name"] == "demur"
+
+
+def test_histograms_are_those_of_the_decisions():
+    with serve(LOANS_BUNDLE) as client:
+        scores = [each["u_score"] for each in decide(client, ROWS[:200])]
+        assert metric(client, "demur_u_score_sum") == pytest.approx(sum(scores))
+        assert (
+            metric(client, "demur_u_score_count") == metric(client, "demur_batch_size_sum") == 200
+        )
+        for bound in ("0.01", "0.1", "1.0", "+Inf"):
+            below = sum(score <= float(bound) for score in scores)
+            assert metric(client, "demur_u_score_bucket", le=bound) == below
+
+
+def test_quality_names_the_fields_whose_warnings_have_risen():
+    with serve(LOANS_BUNDLE) as client:
+        decide(client, ROWS[:600])
+        traffic = client.get("/quality").json()["traffic"]
+        assert (traffic["has_drifted"], traffic["risen_warnings"]) == (False, [])
+        decide(client, [row | {"age": None, "job": "spy"} for row in ROWS[:300]])
+        decide(client, [row | {"age": 3900} for row in ROWS[:100]])
+        traffic = client.get("/quality").json()["traffic"]
+        risen = {(each["field"], each["code"]): each["share"] for each in traffic["risen_warnings"]}
+        assert risen.keys() == {
+            ("age", "unseen_missing"),
+            ("job", "unseen_category"),
+            ("age", "out_of_range"),
+        }
+        assert risen["job", "unseen_category"] == 0.3
+        assert metric(client, "demur_risen_warnings") == 2

@@ -5,17 +5,18 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 
 from prometheus_client import (
     CollectorRegistry,
     Counter,
-    Histogram,
     Metric,
     ProcessCollector,
     disable_created_metrics,
     generate_latest,
 )
+from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from demur.engine.observers.observer import Observation, Observer
@@ -26,6 +27,41 @@ _BATCH_BUCKETS = (1, 2, 4, 8, 16, 32, 64)
 _SECONDS_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 
+class _Histogram:
+    """Takes a batch's values in a few steps, where prometheus_client's needs two for each.
+
+    It is kept as a counter for each bucket and one for the sum, which workers can share.
+    """
+
+    def __init__(
+        self, counter: Callable[..., Counter], bounds: Sequence[float], labels: Sequence[str]
+    ) -> None:
+        self._counter, self._bounds, self._labels = counter, bounds, labels
+        self._buckets = [*(str(float(bound)) for bound in bounds), "+Inf"]
+        if not labels:
+            counter("sum")  # So that it shows before any traffic.
+
+    def observe(self, value: float) -> None:
+        self.observe_all([value])
+
+    def observe_all(self, values: Sequence[float], *labels: object) -> None:
+        places = [bisect_left(self._bounds, value) for value in values]
+        for place in set(places):
+            self._counter(*labels, self._buckets[place]).inc(places.count(place))
+        self._counter(*labels, "sum").inc(sum(values))
+
+    def of_counters(self, counters: Metric) -> Metric:
+        series: dict[tuple[str, ...], dict[str, float]] = defaultdict(dict)
+        for sample in counters.samples:
+            key = tuple(sample.labels[name] for name in self._labels)
+            series[key][sample.labels["part"]] = sample.value
+        family = HistogramMetricFamily(counters.name, counters.documentation, labels=self._labels)
+        for key, parts in series.items():
+            counts = accumulate(parts.get(bucket, 0) for bucket in self._buckets)
+            family.add_metric(key, [*zip(self._buckets, counts, strict=True)], parts.get("sum", 0))
+        return family
+
+
 class Metrics(Observer):
     def __init__(self, shared: Path | None = None) -> None:
         """With workers, `shared` is the folder that PROMETHEUS_MULTIPROC_DIR names."""
@@ -33,6 +69,7 @@ class Metrics(Observer):
         self.replica: str | None = None  # Labels every sample, where replicas share an address.
         self._observations: list[Observation] = []
         self._durations: dict[tuple[str, int], list[float]] = defaultdict(list)
+        self._histograms: dict[str, _Histogram] = {}
         self.registry = CollectorRegistry()
         if shared:
             MultiProcessCollector(self.registry, str(shared))  # type: ignore[no-untyped-call]
@@ -43,8 +80,11 @@ class Metrics(Observer):
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(f"demur_{name}", text, labels, registry=registry)
 
-        def histogram(name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
-            return Histogram(f"demur_{name}", text, labels, buckets=buckets, registry=registry)
+        # `labels` checks its arguments and takes a lock each time, so its results are cached.
+        def histogram(name: str, text: str, bounds: Sequence[float], *labels: str) -> _Histogram:
+            made = _Histogram(cache(counter(name, text, *labels, "part").labels), bounds, labels)
+            self._histograms[f"demur_{name}"] = made
+            return made
 
         predictions = counter("predictions", "Decisions made.", "outcome")
         self._answered = predictions.labels("answered")
@@ -54,19 +94,16 @@ class Metrics(Observer):
             "fixed_threshold_answers", "Decisions that the calibrated threshold would answer."
         )
         self.dropped = counter("decisions_dropped", "Decisions that the log could not keep.")
-        self.dropped_inputs = counter("inputs_dropped", "Inputs not kept, or deleted for room.")
+        self.dropped_inputs = counter("inputs_dropped", "Inputs that could not be kept.")
         self.errors = counter("errors", "Refused or failed requests and instances.", "code")
         self._u_score = histogram("u_score", "U-Scores.", _U_SCORE_BUCKETS)
         self._variance = histogram("mc_variance", "MC-dropout variance.", _VARIANCE_BUCKETS)
         self.batch_size = histogram("batch_size", "Inputs in a batch.", _BATCH_BUCKETS)
-        # `labels` checks its arguments and takes a lock each time.
         self._abstentions: Callable[..., Counter] = cache(
             counter("abstentions", "Abstentions, by best candidate.", "reason", "class").labels
         )
-        self._duration: Callable[..., Histogram] = cache(
-            histogram(
-                "request_duration_seconds", "Time to reply.", _SECONDS_BUCKETS, "route", "status"
-            ).labels
+        self._duration = histogram(
+            "request_duration_seconds", "Time to reply.", _SECONDS_BUCKETS, "route", "status"
         )
 
     def observe(self, observation: Observation) -> None:
@@ -86,7 +123,7 @@ class Metrics(Observer):
         observations, self._observations = self._observations, []
         durations, self._durations = self._durations, defaultdict(list)
         for labels, seconds in durations.items():
-            _observe_all(self._duration(*labels), _SECONDS_BUCKETS, seconds)
+            self._duration.observe_all(seconds, *labels)
         for observation in observations:
             self._count_decisions(observation)
 
@@ -104,26 +141,20 @@ class Metrics(Observer):
                 counter.inc(amount)
         u_scores = [each.u_score for each in decisions if each.u_score is not None]
         variances = [each.mc_variance for each in decisions if each.mc_variance is not None]
-        _observe_all(self._u_score, _U_SCORE_BUCKETS, u_scores)
-        _observe_all(self._variance, _VARIANCE_BUCKETS, variances)
+        self._u_score.observe_all(u_scores)
+        self._variance.observe_all(variances)
 
     def render(self) -> bytes:
         self._count()
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
-        for family in self.registry.collect():
+        for counted in self.registry.collect():
+            histogram = self._histograms.get(counted.name)
+            family = histogram.of_counters(counted) if histogram else counted
             if self.replica:
                 family.samples = [
                     each._replace(labels=each.labels | {"replica": self.replica})
                     for each in family.samples
                 ]
             yield family
-
-
-def _observe_all(histogram: Histogram, buckets: Sequence[float], values: Sequence[float]) -> None:
-    """prometheus_client takes only one value at a time, so this goes to its counts itself."""
-    places = [bisect_left(buckets, value) for value in values]
-    for place in set(places):
-        histogram._buckets[place].inc(places.count(place))
-    histogram._sum.inc(sum(values))

@@ -1,33 +1,23 @@
 """The last decisions of all workers, from which live coverage and drift are judged."""
 
 import time
-from collections import deque
-from dataclasses import dataclass
+from collections import Counter, deque
 
 import numpy as np
 
-from demur.base.arrays import Flags, Floats
 from demur.engine.observers.observer import Observation, Observer
-from demur.engine.shared_memory import WINDOW, WINDOW_FIELDS, SharedMemory
+from demur.engine.shared_memory import RECENT_DECISION, WINDOW, SharedMemory
+from demur.inputs.kind import InputWarning
 
 _MINUTE = 60
 _DAY = 86_400
 
-
-@dataclass(frozen=True)
-class Recent:
-    """The last n decisions, for n up to WINDOW. Every array has shape (n,)."""
-
-    time: Floats  # Monotonic.
-    u_score: Floats  # Infinity if invalid, as in Outcomes.
-    expected_error: Floats
-    unfamiliar: Flags
-    answered: Flags
-    fixed_threshold_answers: Flags
+# Entries of RECENT_DECISION, in order of time.
+Recent = np.recarray[tuple[int], np.dtype[np.record]]
 
 
 class RecentWindow(Observer):
-    """A ring of decisions in shared memory, each with the fields of `Recent`."""
+    """A ring of decisions in shared memory."""
 
     def __init__(self, memory: SharedMemory) -> None:
         self._memory = memory
@@ -37,18 +27,19 @@ class RecentWindow(Observer):
 
     def observe(self, observation: Observation) -> None:
         decided, count = observation.decided, len(observation.decisions)
-        entries = np.array(
-            [
-                np.full(count, time.monotonic()),
-                decided.scores.u_score,
-                decided.expected_error,
-                decided.scores.unfamiliar,
-                decided.answered,
-                decided.fixed_threshold_answers,
-            ]
-        )
+        entries = np.zeros(count, RECENT_DECISION)
+        entries["time"] = time.monotonic()
+        entries["u_score"] = decided.scores.u_score
+        entries["expected_error"] = decided.expected_error
+        entries["unfamiliar"] = decided.scores.unfamiliar
+        entries["answered"] = decided.answered
+        entries["fixed_threshold_answers"] = decided.fixed_threshold_answers
+        for row, each in enumerate(observation.encoded):
+            if each.warnings:
+                text = "".join(f"{warning.code} {warning.field}\0 " for warning in each.warnings)
+                entries["warnings"][row] = text.encode()
         places = np.arange(self._next, self._next + count) % WINDOW
-        self._memory.own_window[places] = entries.T
+        self._memory.own_window[places] = entries
         self._next = (self._next + count) % WINDOW
         self._memory.count_decision(count)
 
@@ -63,7 +54,16 @@ class RecentWindow(Observer):
         return (count - earlier_count) * _DAY / max(now - then, _MINUTE) if count else None
 
     def read(self) -> Recent:
-        every = self._memory.windows.reshape(-1, WINDOW_FIELDS)
-        every = every[every[:, 0] > 0]
-        times, u_score, expected_error, *flags = every[np.argsort(every[:, 0])[-WINDOW:]].T
-        return Recent(times, u_score, expected_error, *(flag > 0 for flag in flags))
+        windows = self._memory.windows
+        every = windows[windows["time"] > 0]
+        return every[np.argsort(every["time"])[-WINDOW:]].view(np.recarray)
+
+
+def count_warnings(recent: Recent) -> Counter[InputWarning]:
+    counts = Counter[InputWarning]()
+    for text, count in Counter(recent.warnings.tolist()).items():
+        # What follows the last separator is nothing, or was cut short.
+        for entry in text.decode(errors="replace").split("\0 ")[:-1]:
+            code, _, field = entry.partition(" ")
+            counts[InputWarning(code=code, field=field)] += count
+    return counts
