@@ -1,10 +1,8 @@
 """Who may call what."""
 
 import secrets
-from collections.abc import Callable
 from urllib.parse import urlsplit
 
-from fastapi import Request
 from pydantic import SecretStr
 from starlette.datastructures import Headers
 from starlette.types import Scope
@@ -12,23 +10,10 @@ from starlette.types import Scope
 from demur.base.errors import ForbiddenError, UnauthorizedError
 from demur.base.machine import is_loopback
 from demur.contract.review import Asker
-from demur.engine.engine import Engine
 from demur.engine.settings import Settings
 from demur.server.bodies import validate
 
 _FORWARDING_HEADERS = ("forwarded", "via", "x-real-ip")
-
-
-async def engine_for(
-    request: Request, check: Callable[[Scope, Settings], None] | None = None
-) -> Engine:
-    """Check the caller, and return the engine, under every policy that has been acknowledged."""
-    engine: Engine = request.app.engine
-    if check:
-        check(request.scope, engine.settings)
-    if engine.reconciler.is_behind:
-        await engine.reconciler.refresh()
-    return engine
 
 
 def check_caller(scope: Scope, settings: Settings) -> None:
@@ -56,6 +41,11 @@ def check_reviewer(scope: Scope, settings: Settings) -> None:
         if settings.review_key:
             raise UnauthorizedError("send the review key as 'Authorization: Bearer KEY'") from None
         raise
+
+
+def check_caller_or_reviewer(scope: Scope, settings: Settings) -> None:
+    if not is_reviewer(scope, settings):
+        check_caller(scope, settings)
 
 
 def is_reviewer(scope: Scope, settings: Settings) -> bool:

@@ -47,7 +47,7 @@ class App(FastAPI):
         )
         self.engine = engine
         self._backoff = Backoff()
-        for router in (predict.router, *model.routers, health.router, review.router):
+        for router in (predict.router, *model.routers, *review.routers, health.router):
             self.include_router(router)
         for router in open_inference.routers:
             self.include_router(router, tags=["Open Inference Protocol"])

@@ -5,16 +5,14 @@ import re
 from collections.abc import AsyncGenerator
 from typing import Any, NamedTuple, TypeVar
 
-from fastapi import Request
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 from starlette.datastructures import Headers, QueryParams
 from starlette.formparsers import MultiPartException, MultiPartParser
 
-from demur.base.errors import DemurError, InputError, MediaTypeError, TooLargeError, describe
+from demur.base.errors import InputError, MediaTypeError, TooLargeError, describe
 from demur.contract.prediction import Instance, Instances, RequestOptions
 from demur.engine.engine import DecisionRequest, Engine
-from demur.server.exchange import Exchange
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
@@ -24,8 +22,6 @@ _UNTYPED = (b"", b"application/x-www-form-urlencoded", b"application/octet-strea
 _IMAGE_TYPES = (b"image/", b"application/dicom")
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
 
-
-_MAX_DOCUMENT_BYTES = 2**20
 _SPARE_JSON_VALUES = 1_000_000
 _SHORT_ID = 200  # Well within the limit on its length.
 
@@ -42,16 +38,6 @@ def json_limits(engine: Engine) -> JsonLimits:
     instances = min(settings.max_instances, settings.max_queue)
     values = instances * engine.deployment.model.schema.value_count + _SPARE_JSON_VALUES
     return JsonLimits(settings.max_json_depth, instances, values)
-
-
-async def read_object(request: Request, *, optional: bool = False) -> dict[str, object]:
-    """Read an operator's or a reviewer's JSON by hand, since FastAPI trusts the Content-Type."""
-    engine: Engine = request.app.engine
-    with Exchange(request.scope, request.receive, engine.admission, is_privileged=True) as exchange:
-        body = await exchange.read_body(_MAX_DOCUMENT_BYTES)
-        if optional and body.strip() in (b"", b"null"):
-            return {}
-        return parse_object(body, json_limits(engine))
 
 
 async def read_requests(
@@ -120,13 +106,11 @@ def _depth(document: object) -> int:
     return depth
 
 
-def validate(
-    schema: type[Schema], fields: object, error_type: type[DemurError] = InputError
-) -> Schema:
+def validate(schema: type[Schema], fields: object) -> Schema:
     try:
         return schema.model_validate(fields)
     except ValidationError as error:
-        raise error_type(describe(error)) from error
+        raise InputError(describe(error)) from error
 
 
 def _from_instance(fields: object, shared: RequestOptions) -> DecisionRequest:

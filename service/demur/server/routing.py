@@ -13,7 +13,6 @@ from demur.base.errors import DemurError, InputError, describe_problems
 from demur.contract.decision import ErrorReply
 from demur.engine.engine import Engine
 from demur.engine.settings import Settings
-from demur.server.access import engine_for
 from demur.server.bodies import json_limits, parse_object
 from demur.server.exchange import Exchange
 
@@ -23,7 +22,10 @@ _KEYED: dict[str, Any] = {"security": [{"key": []}, {}]}
 
 
 async def _engine(request: Request) -> Engine:
+    """Return the engine, under every policy that has been acknowledged."""
     engine: Engine = request.app.engine
+    if engine.reconciler.is_behind:
+        await engine.reconciler.refresh()
     return engine
 
 
@@ -48,11 +50,13 @@ def router_for(
             handle = super().get_route_handler()
 
             async def handle_checked(request: Request) -> Response:
-                engine = await engine_for(request, check) if check else request.app.engine
+                engine: Engine = request.app.engine
+                if check:
+                    check(request.scope, engine.settings)
+                if self.body_field:
+                    request = await _as_json(request, engine)
                 try:
-                    return await handle(
-                        await _as_json(request, engine) if self.body_field else request
-                    )
+                    return await handle(request)
                 except RequestValidationError as error:
                     # The first part of a location is `body` or `query`.
                     found = [each | {"loc": each["loc"][1:] or ["body"]} for each in error.errors()]

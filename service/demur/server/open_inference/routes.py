@@ -37,18 +37,19 @@ async def server_metadata(request: Request) -> messages.ServerMetadata:
 
 
 @probe.get(f"{_PREFIX}/health/live")
-async def server_live(engine: Served) -> messages.ServerLive:
-    engine.check_alive()
+async def server_live(request: Request) -> messages.ServerLive:
+    request.app.engine.check_alive()
     return messages.ServerLive()
 
 
 @probe.get(f"{_PREFIX}/health/ready")
-async def server_ready(engine: Served) -> messages.ServerReady:
-    engine.check_alive()
+async def server_ready(request: Request) -> messages.ServerReady:
+    request.app.engine.check_alive()
     return messages.ServerReady()
 
 
-async def model_ready(engine: Served, request: Request) -> messages.ModelReady:
+async def model_ready(request: Request) -> messages.ModelReady:
+    engine: Engine = request.app.engine
     _check_model(request, engine)
     engine.check_alive()
     return messages.ModelReady(name=engine.name)
@@ -65,9 +66,8 @@ async def model_metadata(engine: Served, request: Request) -> messages.ModelMeta
     )
 
 
-async def infer(request: Request) -> Response:
+async def infer(engine: Served, request: Request) -> Response:
     """Answer or abstain, as `POST /predict` does. One bad element fails the whole request."""
-    engine: Engine = request.app.engine
     _check_model(request, engine)
     engine.admission.check()
     with Exchange(request.scope, request.receive, engine.admission) as exchange:

@@ -4,8 +4,7 @@ from fastapi import Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from demur.contract.prediction import Status
-from demur.server.access import engine_for
-from demur.server.routing import router_for
+from demur.server.routing import Served, router_for
 
 router = router_for(None)
 
@@ -19,7 +18,6 @@ async def probe(request: Request) -> Status:
 
 
 @router.get("/metrics", response_class=Response)
-async def get_metrics(request: Request) -> Response:
+async def get_metrics(engine: Served) -> Response:
     """Metrics in Prometheus's text format."""
-    engine = await engine_for(request)
     return Response(engine.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
