@@ -34,7 +34,7 @@ def unfamiliar_last(u_score: Floats, unfamiliar: Flags) -> Floats:
 def drift(live: Floats, calibration: Floats) -> float:
     """The Kolmogorov-Smirnov distance: the most by which any threshold's coverage has moved.
 
-    SciPy's `ks_2samp` gives the same, but to import it adds two fifths to a worker's start and size.
+    SciPy's `ks_2samp` gives the same, but its import adds 0.3 s and 46 MB to every worker.
     """
     thresholds = np.concatenate([live, calibration])
     now, then = (
