@@ -154,6 +154,13 @@ def test_a_larger_image_inside_is_refused_undecoded(syntax, monkeypatch):
         decode(content)
 
 
+@pytest.mark.parametrize("syntax", COMPRESSIONS, ids=lambda each: each.keyword)
+def test_half_an_image_inside_is_refused(syntax):
+    frame = COMPRESSIONS[syntax](NOISE)
+    with pytest.raises(InputError, match="truncated"):
+        decode(dicom(NOISE, "RGB", syntax, frame[: len(frame) // 2]))
+
+
 def test_dicom_in_colour_and_with_a_palette():
     colours = np.array([[[255, 0, 0], [0, 0, 255]]], np.uint8)
     assert np.array_equal(decode(dicom(colours, "RGB")), colours)
@@ -187,6 +194,7 @@ LONG_PALETTE = {
     [
         (dicom(np.stack([RAMP] * 3)), "has 3 frames"),
         (dicom()[:-20], "truncated or damaged"),
+        (dicom(Rows=0), "no pixels"),
         (dicom(Rows=60_000, Columns=60_000), "DEMUR_MAX_PIXELS"),
         (dicom(NOISE, "RGB", Rows=6000, Columns=6000), "DEMUR_MAX_PIXELS"),
         (deflated_behind_long_meta_data(), "deflated"),
@@ -194,7 +202,7 @@ LONG_PALETTE = {
         (dicom(compression=uid.RLELossless, frame=RUN_LENGTHS, BitsAllocated=8), "damaged"),
         (dicom(photometric="PALETTE COLOR", **LONG_PALETTE), "palette is too long"),
     ],
-    ids=["frames", "cut", "huge", "huge in colour", "deflated", "tags", "runs", "palette"],
+    ids=["frames", "cut", "empty", "huge", "huge in colour", "deflated", "tags", "runs", "palette"],
 )
 def test_dicom_that_cannot_be_used(content, cause):
     with pytest.raises(InputError, match=cause):

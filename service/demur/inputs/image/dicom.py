@@ -42,7 +42,7 @@ class DicomImage(ImageFile.ImageFile):
         assert self.fp is not None
         try:
             self._file = file = _read(self.fp, [*_PIXELS, *_LAYOUT, *dicom_display.TAGS])
-            if not any(name in file for name in _PIXELS):
+            if not any(name in file for name in _PIXELS) or 0 in (file.Rows, file.Columns):
                 raise InputError("image: the DICOM file has no pixels")
             frames = int(file.get("NumberOfFrames") or 1)
             if frames > 1:

@@ -80,6 +80,8 @@ def _jpeg(frame: bytes, file: Any, is_ycc: bool) -> tuple[NDArray[Any], int, boo
     start, marker, _, bits, *shape = struct.unpack_from(">BBHBHHB", frame, at)
     if start != 0xFF or shape != [file.Rows, file.Columns, file.SamplesPerPixel]:
         raise _unlike_its_tags()
+    if frame.find(b"\xff\xd9", at) < 0:  # The decoder would make up the rest.
+        raise InputError("image: the DICOM file's compressed pixels are truncated")
     is_ycc = is_ycc and frame[at + 10 : at + 17 : 3].upper() != b"RGB"
     if marker == 0xF7:
         return imagecodecs.jpegls_decode(frame), bits, is_ycc
