@@ -79,7 +79,6 @@ class Dataset:
     target: str | None = None  # The column that the labels came from.
     group: str | None = None  # The column that the groups came from.
     groups: Sequence[str | None] = ()
-    rows_are_cases: bool = False  # Whether even equal inputs are known to be separate cases.
     # The cells of each column that a model may read, as the file has them. Images have none.
     columns: Mapping[str, list[Cell]] = field(default_factory=dict)
     # The rest of the file's columns. No model reads them.

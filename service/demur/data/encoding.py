@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +19,7 @@ logger = logging.getLogger(__name__)
 # Takes a finding: one sentence about the data, for its owner.
 OnFinding = Callable[[str], None]
 
-_CHUNK = 64
+_IMAGES = 64
 _TEXTS = 1024  # The more there are, the better they sort into batches of one length.
 _CELLS = 500_000
 
@@ -46,7 +45,7 @@ def encode_dataset(
     if isinstance(schema, TableSchema) and not schema.text:
         size, encode = _CELLS // len(schema.columns) + 1, _in_columns
     else:
-        size, encode = _CHUNK if schema.is_large else _TEXTS, _one_by_one
+        size, encode = _IMAGES if schema.is_large else _TEXTS, _one_by_one
     starts = range(0, len(rows), size)
     for start in track(starts, description, len(starts)):
         yield encode(dataset, schema, rows[start : start + size], digests)
@@ -85,43 +84,6 @@ def _in_columns(dataset: Dataset, schema: InputKind, rows: Sequence[int], digest
         rows = [row for row in rows if row not in bad]
     found = [each.digest for each in batch] if digests else []
     return Chunk(rows, batch, errors, np.array(found, np.uint64))
-
-
-class Identified(NamedTuple):
-    """An encoded input, and the digest by which its copies are found."""
-
-    encoded: Encoded
-    digest: int
-
-
-def encode_in_chunks(
-    dataset: Dataset,
-    schema: InputKind,
-    rows: Sequence[int],
-    description: str,
-    *,
-    find_twins: bool = True,
-) -> Iterator[list[Identified | InputError]]:
-    """Yield a result for each of the rows, in order. A bad input gives its error.
-
-    With `find_twins`, a large JPEG is also decoded in full, so that it has the same digest as a
-    copy of it in another format.
-    """
-
-    def encode(row: int) -> Identified | InputError:
-        try:
-            source = dataset.inputs[row]
-            encoded = schema.encode(source)
-            digest = schema.exact_digest(source, encoded) if find_twins else encoded.digest
-        except InputError as error:
-            return error
-        return Identified(encoded, digest)
-
-    starts = range(0, len(rows), _CHUNK)
-    with ThreadPoolExecutor(usable_cpus()) as threads:
-        apply = threads.map if schema.is_large else map
-        for start in track(starts, description, len(starts)):
-            yield list(apply(encode, rows[start : start + _CHUNK]))
 
 
 def report_unreadable(

@@ -120,9 +120,7 @@ def _loosen(label: str) -> str:
     return folded(label).casefold().removesuffix(".")
 
 
-def find_classes(
-    labels: Sequence[str], dataset: Dataset, report: OnFinding | None = None
-) -> tuple[str, ...]:
+def find_classes(labels: Sequence[str], dataset: Dataset) -> tuple[str, ...]:
     counts = Counter(labels)
     target = f"the column {dataset.target!r}" if dataset.target else str(dataset.path)
     if len(counts) < 2:

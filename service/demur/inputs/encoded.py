@@ -32,6 +32,13 @@ class Text(NamedTuple):
     tokens: Indices  # (max_tokens,): the encoder's ids plus 1, filled up with zeros.
     max_characters: int
 
+    def tobytes(self) -> bytes:
+        """Bundles and logs store digests of these bytes, so they may not change."""
+        points = np.frombuffer(
+            self.letters.ljust(self.max_characters, "\0").encode("utf-32-le"), "<u4"
+        )
+        return np.concatenate([self.tokens, points]).astype(np.float32).tobytes()
+
 
 class Encoded(NamedTuple):
     """One checked input, ready to join a batch."""
@@ -48,7 +55,8 @@ class Encoded(NamedTuple):
     @property
     def digest(self) -> int:
         """64 bits that are equal for inputs that the model cannot tell apart."""
-        return int.from_bytes(hashlib.sha256(self.tensor.tobytes()).digest()[:8])
+        content = self.tensor.tobytes() + (self.text.tobytes() if self.text else b"")
+        return int.from_bytes(hashlib.sha256(content).digest()[:8])
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from demur.base.arrays import Tensors
-from demur.inputs.encoded import UNUSUAL_VALUE as UNUSUAL_VALUE
 from demur.inputs.encoded import Batch
 from demur.inputs.encoded import Encoded as Encoded
 from demur.inputs.encoded import InputWarning as InputWarning
@@ -56,7 +55,6 @@ class InputKind(BaseModel, ABC):
 
     plural: ClassVar[str]  # What messages call several of them.
     json_field: ClassVar[str]  # The field of a request that holds one.
-    is_slow_to_encode: ClassVar[bool]
     # Whether one takes so many bytes that only a few are held in memory, or sent, at a time.
     is_large: ClassVar[bool] = True
     # The tensors of `collate` that are only as wide as their longest row, with 0 for padding.

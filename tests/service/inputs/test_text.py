@@ -3,10 +3,12 @@
 import json
 import time
 import unicodedata
+from pathlib import Path
 
 import pytest
 
 from demur import InputError
+from demur.bundle import read_bundle
 from demur.bundle.upgrade import upgrade
 from demur.inputs import TableSchema
 from demur.inputs.table.cells import pseudonym
@@ -107,3 +109,9 @@ def test_an_older_tables_decimal_mark_goes_to_the_columns_that_have_none():
     document = {"format_version": 3, "input": {"columns": columns, "decimal_mark": ","}}
     upgrade(document, {"probabilities": None})
     assert [(c["decimal_mark"], c["grouped"]) for c in columns] == [(",", True), (".", False)]
+
+
+def test_a_stored_bundle_keeps_its_digests_and_reads_the_visible_text():
+    bundle = read_bundle(Path(__file__).parents[2] / "fixtures/bundle-format-3/tickets")
+    for text in ("Where is my parcel?", "<div><p>Where is my parcel?</p></div>"):
+        assert bundle.manifest.input.encode({"text": text}).digest == 7995103091923576453

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from PIL import Image
@@ -34,7 +34,6 @@ from demur.inputs.kind import (
     Occlusion,
     Preview,
 )
-from demur.inputs.table.columns import Column
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 
@@ -91,13 +90,8 @@ class ImageSchema(InputKind):
 
     plural = "images"
     json_field = "image"
-    is_slow_to_encode = True
     repeats_are_copies = True
     may_have_continuous_target = False
-    # So that code about columns needs no branch. A list of image files may have a header.
-    columns: ClassVar[tuple[Column, ...]] = ()
-    carried: ClassVar[tuple[str, ...]] = ()
-    has_header: ClassVar[bool] = True
 
     kind: Literal["image"] = "image"
     size: PositiveInt

@@ -10,7 +10,7 @@ from pydantic_core import from_json, to_json
 
 from demur.base.arrays import Tensors
 from demur.base.errors import InputError, listing, suggestion
-from demur.inputs.encoded import EMPTY_TEXT, Batch, Encoded, InputWarning, Text
+from demur.inputs.encoded import EMPTY_TEXT, Batch, Encoded, InputWarning
 from demur.inputs.kind import (
     Element,
     ElementType,
@@ -38,14 +38,13 @@ _ABSENT = _Absent()
 
 
 class TableSchema(InputKind):
-    """A row as floats: an entry for each column, and then those of its text, if it has any.
+    """A row as a float for each column, with its text beside them if it has any.
 
     Scaling and embedding happen inside `classifier.onnx`.
     """
 
     plural = "rows"
     json_field = "features"
-    is_slow_to_encode = False
     is_large = False
     ragged_tensors = (TOKENS, NGRAMS)
     repeats_are_copies = False
@@ -89,15 +88,13 @@ class TableSchema(InputKind):
         if self.text is None:
             return Encoded(tensor, tuple(warnings))
         # Short texts go first, so that a title is never what is cut.
-        tail, is_cut = self.text.encode("\n".join(sorted(filter(None, texts.values()), key=len)))
+        text, is_cut = self.text.encode("\n".join(sorted(filter(None, texts.values()), key=len)))
         longest = max(texts, key=lambda name: len(texts[name]))
         if is_cut:
             warnings.append(InputWarning(code="truncated", field=longest))
         if not texts[longest] and len(texts) == len(self.columns):
             warnings = [InputWarning(code=EMPTY_TEXT, field=longest)]
-        tokens = tail[: self.text.max_tokens].astype(np.int64)
-        text = Text(self.text.decode(tail), tokens, self.text.max_characters)
-        return Encoded(np.concatenate([tensor, tail]), tuple(warnings), text=text)
+        return Encoded(tensor, tuple(warnings), text=text)
 
     def encode_columns(self, cells: Mapping[str, Sequence[Cell]]) -> tuple[Batch, set[int]]:
         """Do as `encode` does for each row without text. Also return the places that it refuses."""
@@ -123,21 +120,20 @@ class TableSchema(InputKind):
 
     def synthetic(self, random: np.random.Generator) -> Encoded:
         tensor = np.array([column.synthetic(random) for column in self.columns], self.dtype)
-        if self.text:
-            words = random.choice(_SOME_WORDS, random.integers(3, 30))
-            tensor = np.concatenate([tensor, self.text.encode(" ".join(words))[0]])
-        return Encoded(tensor)
+        if self.text is None:
+            return Encoded(tensor)
+        words = random.choice(_SOME_WORDS, random.integers(3, 30))
+        return Encoded(tensor, text=self.text.encode(" ".join(words))[0])
 
     def collate(self, inputs: Iterable[Encoded]) -> Tensors:
-        tensors, width = Batch.of(inputs).tensor, len(self.columns)
-        if self.text is None:
-            return {"input": tensors}
-        return {"input": tensors[:, :width].copy()} | self.text.collate(tensors[:, width:])
+        batch = Batch.of(inputs)
+        of_text = self.text.collate(list(filter(None, batch.texts))) if self.text else {}
+        return {"input": batch.tensor, **of_text}
 
     def batches(self, inputs: Batch | Sequence[Encoded], most: int) -> Iterator[Sequence[int]]:
         if self.text is None:
             return super().batches(inputs, most)
-        return self.text.batches([each.tensor[len(self.columns) :] for each in inputs], most)
+        return self.text.batches(list(filter(None, Batch.of(inputs).texts)), most)
 
     def files(self) -> dict[str, bytes]:
         tokenizer = self.text.tokenizer if self.text else ""
@@ -200,7 +196,7 @@ class TableSchema(InputKind):
 
     def occlusions(self, source: object) -> Iterator[Occlusion]:
         """A column gets other values in turn, since a model may never have seen it missing."""
-        whole = self.encode(source).tensor
+        whole = self.encode(source)
         assert isinstance(source, Mapping)
         row = dict(zip(self.names, self._values_in_order(source), strict=True))
         for position, column in enumerate(self.columns):
@@ -212,9 +208,9 @@ class TableSchema(InputKind):
                     )
                 continue
             stand_ins = column.stand_ins()
-            tensors = np.tile(whole, (len(stand_ins), 1))
+            tensors = np.tile(whole.tensor, (len(stand_ins), 1))
             tensors[:, position] = stand_ins
-            yield Occlusion(column.name, [Encoded(tensor) for tensor in tensors])
+            yield Occlusion(column.name, [Encoded(each, text=whole.text) for each in tensors])
 
     @classmethod
     def from_python(cls, source: object) -> object:

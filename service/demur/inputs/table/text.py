@@ -8,10 +8,10 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from demur.base.arrays import Indices, Tensors
+from demur.inputs.encoded import Text
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -28,11 +28,6 @@ _MOST_PADDING = 0.2
 
 
 class TextReader(BaseModel):
-    """Text <-> (max_tokens + max_characters,) entries: token ids plus 1, and then code points.
-
-    Each part is filled up with zeros, so a row with text is a tensor of one size like any other.
-    """
-
     model_config = ConfigDict(frozen=True)
 
     max_characters: int
@@ -40,36 +35,31 @@ class TextReader(BaseModel):
     prefix: str = Field(default="", description="What the encoder expects before a text.")
     tokenizer: str = Field(default="", exclude=True, repr=False)  # Stored as a file of its own.
 
-    def encode(self, text: str) -> tuple[NDArray[np.float32], bool]:
-        """Return the entries, and whether the text is longer than they hold."""
-        entries = np.zeros(self.max_tokens + self.max_characters, np.float32)
-        read = text[: self.max_characters]
-        is_cut = len(text) > len(read)
+    def encode(self, text: str) -> tuple[Text, bool]:
+        """Return what the model reads, and whether the text is longer than that."""
+        letters, tokens = text[: self.max_characters], np.zeros(self.max_tokens, np.int64)
+        is_cut = len(text) > len(letters)
         if self.tokenizer:
-            tokens = self._tokenizer.encode(self.prefix + read)
-            entries[: len(tokens)] = np.add(tokens.ids, 1)
-            is_cut |= bool(tokens.overflowing)
-        entries[self.max_tokens :][: len(read)] = np.frombuffer(read.encode("utf-32-le"), "<u4")
-        return entries, is_cut
+            # Unlike `encode`, this lets other threads run meanwhile.
+            [found] = self._tokenizer.encode_batch([self.prefix + letters])
+            tokens[: len(found)] = np.add(found.ids, 1)
+            is_cut |= bool(found.overflowing)
+        return Text(letters, tokens, self.max_characters), is_cut
 
-    def decode(self, entries: NDArray[np.float32]) -> str:
-        letters = entries[self.max_tokens :]
-        return letters[letters > 0].astype("<u4").tobytes().decode("utf-32-le")
-
-    def collate(self, entries: NDArray[np.float32]) -> Tensors:
-        """(n, entries) -> ids, each only as wide as its longest row, with 0 for padding."""
-        found = [ngram_ids(self.decode(each)) for each in entries]
+    def collate(self, texts: Sequence[Text]) -> Tensors:
+        """Return ids, each tensor only as wide as its longest row, with 0 for padding."""
+        found = [ngram_ids(text.letters) for text in texts]
         ngrams = np.zeros((len(found), max(1, *map(len, found))), np.int64)
         for row, ids in zip(ngrams, found, strict=True):
             row[: len(ids)] = ids
-        tokens = entries[:, : self.max_tokens].astype(np.int64)
+        tokens = np.array([text.tokens for text in texts])
         return {TOKENS: tokens[:, : np.count_nonzero(tokens, axis=1).max()], NGRAMS: ngrams}
 
-    def batches(self, entries: Sequence[NDArray[np.float32]], most: int) -> Iterator[list[int]]:
+    def batches(self, texts: Sequence[Text], most: int) -> Iterator[list[int]]:
         """Group places by length, since padding costs the encoder as much as text does."""
-        lengths = [int(np.count_nonzero(each[: self.max_tokens])) for each in entries]
+        lengths = [int(np.count_nonzero(text.tokens)) for text in texts]
         batch: list[int] = []
-        for place in sorted(range(len(entries)), key=lengths.__getitem__):
+        for place in sorted(range(len(texts)), key=lengths.__getitem__):
             if batch and (
                 len(batch) == most
                 or (len(batch) + 1) * lengths[place] > _BATCH_TOKENS
