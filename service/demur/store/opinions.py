@@ -89,16 +89,21 @@ class History(list[Entry]):
             taken_back=False,
             key=item.key,
         )
-        if item.label is None:
-            live = History(own).live
-            is_repeat = item.reviewer and item.key is None and own and own[-1].label is None
-            if is_repeat or not live:
-                return False
-            live[-1].taken_back = True
-        elif self and not self[-1].taken_back and _said(self[-1]) == _said(entry):
+        if item.key is None and self._repeats(entry, own):
             return False
+        if item.label is None and (live := History(own).live):
+            live[-1].taken_back = True
         self.append(entry)
         return True
+
+    def _repeats(self, entry: Entry, own: list[Entry]) -> bool:
+        if entry.label is None:
+            return not History(own).live or bool(entry.reviewer and own[-1].label is None)
+        for earlier in reversed(self):
+            is_anothers_opinion = earlier.opinion and earlier.reviewer != entry.reviewer
+            if not is_anothers_opinion or earlier.source == "complaint":
+                return not earlier.taken_back and _said(earlier) == _said(entry)
+        return False
 
     def _correction(self) -> Entry | None:
         corrections = [e for e in self.live if e.source == "review" and not e.opinion]

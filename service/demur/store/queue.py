@@ -31,15 +31,16 @@ class Claimed:
 class Turns:
     """Whose label would be an opinion, and not a correction."""
 
-    asked: Mapping[tuple[str, str], bool]  # By case and reviewer, for each who was given it.
+    given: Collection[tuple[str, str]]  # Cases, each with a reviewer.
+    asked: Collection[tuple[str, str]]
     open_cases: Collection[str]
 
     def of(self, case: str, reviewer: str | None) -> tuple[bool, bool]:
         """Return whether it is their turn, and whether they have asked for the model's guess."""
         if not reviewer:
             return False, False
-        has_turn = case in self.open_cases or (case, reviewer) in self.asked
-        return has_turn, self.asked.get((case, reviewer), False)
+        has_turn = case in self.open_cases or (case, reviewer) in self.given
+        return has_turn, (case, reviewer) in self.asked
 
 
 class Queue:
@@ -95,13 +96,14 @@ class Queue:
 
     def turns(self, connection: Connection, cases: Collection[str]) -> Turns:
         """A claim that has lapsed counts too, or a late label would replace another's."""
-        given = select(claims).filter_by(name=self._name)
-        asked = {
-            (row.decision_id, row.reviewer): row.assisted
-            for row in rows_with(connection, given, claims.c.decision_id, cases)
-        }
+        ours = select(claims).filter_by(name=self._name)
+        rows = list(rows_with(connection, ours, claims.c.decision_id, cases))
         open_cases = rows_with(connection, select(_ID).where(self._ours), _ID, cases)
-        return Turns(asked, {row.decision_id for row in open_cases})
+        return Turns(
+            given={(row.decision_id, row.reviewer) for row in rows if not row.skipped},
+            asked={(row.decision_id, row.reviewer) for row in rows if row.assisted},
+            open_cases={row.decision_id for row in open_cases},
+        )
 
     def settle(
         self,

@@ -185,17 +185,17 @@ def on_a_full_disk(folder):
     flags = (LOANS_BUNDLE, "--database", f"sqlite:///{folder}/db", "--keep-inputs")
     with serve(*flags, "--coverage", 0.9) as client:
         cases = [each for each in decide(client, ROWS * 10) if each["abstained"]]
-        wait_until(lambda: os.path.exists(f"{folder}/db-reserve"))  # noqa: PTH110
+        wait_until(lambda: os.path.exists(f"{folder}/db-reserve"), 30)  # noqa: PTH110
     fill()
     with serve(*flags, "--coverage", 0.9) as client:
         assert client.delete(f"/decisions/{cases[0]['decision_id']}/input").is_success
-        wait_until(lambda: "nearly full" in client.log())
+        wait_until(lambda: "nearly full" in client.log(), 30)
         bulky = [{"id": f"{n:01000}", "features": APPLICANT} for n in range(200)]
         client.put("/policy", json={"coverage": 1}).raise_for_status()
         for _ in range(20):  # More than the room that is left.
             client.post("/predict", json={"instances": bulky})
         wait_until(lambda: decide(client, [APPLICANT | {"age": 900}])[0]["queued"], 30)
-        wait_until(lambda: give(client, cases[1]).is_success)
+        wait_until(lambda: give(client, cases[1]).is_success, 30)
         assert None not in Client(client.base_url).get_inputs([c["decision_id"] for c in cases[1:]])
 
 

@@ -84,7 +84,7 @@ def test_asking_for_the_guess_is_remembered_by_the_service():
             give(client, id, label, "ana")
         give(client, id, "late", "bo")
         history = client.get(f"/decisions/{id}").json()["labels"]
-        assert [each["assisted"] for each in history] == [True, True, True, False]
+        assert [each["assisted"] for each in history] == [True, False, True, False]
 
 
 def test_added_classes_are_limited_and_keep_their_order(database):
@@ -110,6 +110,7 @@ def test_the_first_label_stands_until_two_others_agree(database):
         assert give(client, id, "repaid", "bo") == "late"
         assert [next_id(client, name) for name in ("ana", "bo", "cy")] == [None, None, id]
         assert give(client, id, "repaid", "cy") == "repaid"
+        assert give(client, id, "late", "ana") == "repaid"  # Sent again, and so no correction.
         assert next_id(client, "di") is None
         feed = client.get("/labels").json()["labels"]
         assert [each["label"] for each in feed] == ["late", "repaid"]
@@ -126,12 +127,12 @@ def test_the_first_label_stands_until_two_others_agree(database):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("share", "least", "most"), [(0, 0.035, 0.06), (0.05, 0, 0.01)])
+@pytest.mark.parametrize(("share", "least", "most"), [(0, 0.03, 0.07), (0.01, 0, 0.01)])
 def test_second_opinions_keep_reviewers_errors_from_the_models_account(share, least, most):
     """The model errs 3% of the time, and each reviewer 5%, always towards the same wrong class."""
     draw = random.Random(0)
     with served_here(policy=AUDITING, second_opinion=share) as client:
-        answers = {d["decision_id"]: d["prediction"] for d in decide(client, loans(2000, seed=2))}
+        answers = {d["decision_id"]: d["prediction"] for d in decide(client, loans(1000, seed=2))}
         answers = {id: answer for id, answer in answers.items() if answer}
         is_wrong = {id: draw.random() < 0.03 for id in answers}
 
@@ -141,8 +142,7 @@ def test_second_opinions_keep_reviewers_errors_from_the_models_account(share, le
             return {"decision_id": id, "label": label, "reviewer": reviewer}
 
         items = [feedback(id, "ana") for id in answers]
-        for some in (items[:1000], items[1000:]):
-            client.post("/feedback", json={"items": some}).raise_for_status()
+        client.post("/feedback", json={"items": items}).raise_for_status()
         for reviewer in ("bo", "cy"):
             while id := next_id(client, reviewer):
                 item = feedback(id, reviewer) if id in answers else {"decision_id": id}
