@@ -33,12 +33,17 @@ from demur.store.totals import add_to_totals, read_totals
 _ID = decisions.c.decision_id
 _HAS_INPUT = exists().where(of_decision(inputs), is_kept)
 _NEARLY_FULL = 0.95
+_RECORD_BYTES = 1000  # About, with its indexes.
 
 
 class NewCase(NamedTuple):
     row: DecisionRow
     repeat_key: str | None  # If the caller gave an id.
     input: KeptInput | None
+
+    @property
+    def input_bytes(self) -> int:
+        return len(self.input.content) if self.input else 0
 
 
 class Cases:
@@ -50,13 +55,18 @@ class Cases:
         self._logged = select().select_from(with_labels).where(decisions.c.name == name)
 
     def add(self, cases: Sequence[NewCase], since: datetime, dropped: int = 0) -> set[str]:
-        """Log and queue the cases, and return the ids of those whose input found no room.
+        """Log and queue the cases, and return the ids of those that found no room.
 
         Safe to repeat. `since` is the time of the oldest case that has not expired, and `dropped`
         counts others that were lost on the way here.
         """
         name, insert = self._name, self._database.insert
+        size = sum(_RECORD_BYTES + case.input_bytes for case in cases)
+        has_room = self._database.has_room(size, share=1 / 8)
         with self._database.exclusive() as connection:
+            if not has_room:
+                add_to_totals(connection, name, lost=len(cases) + dropped)
+                return {case.row.decision_id for case in cases}
             first = self._originals(connection, cases, since)
             is_labelled = self._labelled_ahead(connection, cases)
             room = (self._max_input_bytes or 0) - read_totals(connection, name).input_bytes

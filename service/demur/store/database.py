@@ -58,8 +58,12 @@ class Database:
 
     def __init__(self, address: str | None) -> None:
         place = _place(address)
-        self.file = SqliteFile(place, _WAIT_SECONDS) if isinstance(place, Path) else None
-        self._engine = _postgres(place) if isinstance(place, URL) else self.file.engine
+        self.file: SqliteFile | None = None
+        if isinstance(place, Path):
+            self.file = SqliteFile(place, _WAIT_SECONDS)
+            self._engine = self.file.engine
+        else:
+            self._engine = _postgres(place)
         # SQLite makes a writer poll for its lock, so this process's threads queue here instead.
         self._writing = threading.Lock()
         try:
@@ -109,6 +113,10 @@ class Database:
                 yield connection
         finally:
             self._writing.release()
+
+    def has_room(self, size: int, share: float) -> bool:
+        """Whether writing so many bytes would leave this share of the disk's margin."""
+        return not (self.file and self.file.missing_bytes(size, share))
 
     def upsert(self, table: Table, *columns: str) -> Any:
         """An INSERT that updates a row with the same key: these columns, or else all."""

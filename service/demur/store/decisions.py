@@ -64,12 +64,15 @@ class Decisions:
             .where(decisions.c.name == name)
         )
 
-    def add_answers(self, rows: Sequence[DecisionRow]) -> None:
-        """Safe to repeat, as it must be when the reply to a commit is lost."""
+    def add_answers(self, rows: Sequence[DecisionRow]) -> bool:
+        """Return False if the disk has no room. Safe to repeat, as after a commit's lost reply."""
         size = sum(_ROW_BYTES + 2 * len(row.id or "") + len(row.warnings) for row in rows)
+        if not self._database.has_room(size, share=1 / 2):
+            return False
         with self._database.exclusive() as connection:
             added = self._database.insert(connection, decisions, rows)
             add_to_totals(connection, self.name, answer_bytes=size * added // len(rows))
+        return True
 
     def page(self, filters: Filters) -> list[LoggedDecision]:
         """Oldest first."""

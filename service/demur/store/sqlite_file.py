@@ -17,8 +17,7 @@ logger = logging.getLogger(__name__)
 
 _OLDEST_VERSION = (3, 35)
 _MIB = 2**20
-_RESERVE_BYTES = 16 * _MIB
-_MARGIN_BYTES = 64 * _MIB
+_MARGIN_BYTES = 64 * _MIB  # Of the disk, which the log leaves for labels and erasure.
 _INCREMENTAL = 2  # Of `auto_vacuum`.
 
 
@@ -37,6 +36,7 @@ class SqliteFile:
                 f"cannot make a folder for the database {path}: {error.strerror}; name another "
                 "place with --database"
             ) from error
+        self._margin = min(_MARGIN_BYTES, shutil.disk_usage(path.parent).total // 3)
         self.release_reserve_if_full()
         self._make_private()
         self.engine = create_engine(
@@ -63,22 +63,23 @@ class SqliteFile:
             if _pragma(connection, "auto_vacuum") != _INCREMENTAL:
                 connection.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
 
-    def missing_bytes(self) -> int:
-        """How much must be deleted to leave a margin for referrals and labels."""
-        disk = shutil.disk_usage(self._path.parent)
-        shortfall = min(_MARGIN_BYTES, disk.total // 4) - disk.free
-        if shortfall <= 0:
+    def missing_bytes(self, size: int = 0, share: float = 1) -> int:
+        """How much more room it would take to write `size` and leave a share of the margin."""
+        # What is written goes to the journal, and from there to the file.
+        wanted, free = 2 * size + int(share * self._margin), self._free_bytes()
+        if free >= wanted:
             return 0
         with self._connect(self._wait_seconds) as connection:
             connection.execute("PRAGMA wal_checkpoint(PASSIVE)")  # So that the journal is reused.
-            return max(0, shortfall - _unused_bytes(connection))
+            journal = Path(f"{self._path}-wal").stat().st_size
+            return max(0, wanted - free - _unused_bytes(connection), 2 * size - free - journal)
 
     def tidy(self) -> None:
         """Give some freed space back to the disk, and renew the reserve, unless room is short."""
-        disk, size = shutil.disk_usage(self._path.parent), self._path.stat().st_size
-        if disk.free < min(_MARGIN_BYTES, disk.total // 4):
+        if self._free_bytes() < self._margin:
             return
-        wanted = min(_RESERVE_BYTES, disk.total // 8, max(size, _MIB))
+        size = self._path.stat().st_size
+        wanted = min(self._margin // 4, max(size, _MIB))
         with suppress(OSError):
             if not self._reserve.exists() or 2 * self._reserve.stat().st_size < wanted:
                 self._reserve.touch(0o600)
@@ -91,7 +92,7 @@ class SqliteFile:
 
     def release_reserve_if_full(self) -> None:
         with suppress(OSError):
-            if self._free_bytes() < _MIB:
+            if self._free_bytes() < self._margin // 16:
                 self._reserve.unlink()
                 logger.warning("The disk of %s is full, so its reserve is now in use", self._path)
 

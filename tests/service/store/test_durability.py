@@ -196,6 +196,10 @@ def on_a_full_disk(folder):
             client.post("/predict", json={"instances": bulky})
         wait_until(lambda: decide(client, [APPLICANT | {"age": 900}])[0]["queued"], 30)
         wait_until(lambda: give(client, cases[1]).is_success, 30)
+        client.put("/policy", json={"coverage": 0}).raise_for_status()
+        wait_until(lambda: not decide(client, ROWS[:200])[0]["queued"], 60)
+        assert give(client, cases[2]).is_success
+        assert client.delete(f"/decisions/{cases.pop()['decision_id']}/input").is_success
         assert None not in Client(client.base_url).get_inputs([c["decision_id"] for c in cases[1:]])
 
 

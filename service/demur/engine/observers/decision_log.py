@@ -39,7 +39,9 @@ class DecisionLog(Observer):
         self._dropped = dropped
         self._dropped_inputs = dropped_inputs
         self._answers = WriteBehind("answers", self._write_answers, dropped.inc)
-        self._cases = WriteBehind("cases", self._write_cases, self._drop_cases, _input_bytes)
+        self._cases = WriteBehind(
+            "cases", self._write_cases, self._drop_cases, lambda case: case.input_bytes
+        )
         self._uncounted_losses = 0  # Until the database can count them.
         self._unconfirmed: dict[str, bool] = {}  # The cases of waiting replies: are they queued?
         self._storing: set[asyncio.Task[None]] = set()
@@ -147,7 +149,8 @@ class DecisionLog(Observer):
             return None
 
     async def _write_answers(self, rows: Sequence[DecisionRow]) -> None:
-        await self._storage.call(partial(self._storage.decisions.add_answers, rows))
+        if not await self._storage.call(partial(self._storage.decisions.add_answers, rows)):
+            self._dropped.inc(len(rows))
 
     async def _write_cases(self, cases: Sequence[NewCase]) -> None:
         storage, losses = self._storage, self._uncounted_losses
@@ -162,14 +165,10 @@ class DecisionLog(Observer):
             if time.monotonic() > self._warned_at + _WARNING_SECONDS:
                 self._warned_at = time.monotonic()
                 logger.error(
-                    "Cases are lost, since there is no room for their inputs; raise "
-                    "DEMUR_MAX_KEPT_BYTES, or export and lower DEMUR_RETENTION_DAYS"
+                    "Cases are lost, since there is no room for them: kept inputs have reached "
+                    "DEMUR_MAX_KEPT_BYTES, or the disk is full"
                 )
 
     def _drop_cases(self, count: int) -> None:
         self._dropped.inc(count)
         self._uncounted_losses += count
-
-
-def _input_bytes(case: NewCase) -> int:
-    return len(case.input.content) if case.input else 0
