@@ -176,3 +176,14 @@ def test_the_file_that_a_model_learned_from_is_known_again(wrapped, tmp_path, ca
     both = pd.concat([coarse(4000, 501), coarse(1000, 503)])
     again = demur_training.calibrate(wrapped, both, tmp_path / "again")
     assert 1000 <= len(Predictor(again).bundle.calibration) < 1200
+
+
+def test_a_split_that_makes_the_calibration_cases_unfamiliar_names_the_column(tmp_path, caplog):
+    rows = measured(1200, 0)
+    rows["meter"] = np.where(rows.index < 600, 0, 5000) + rows.b.abs().round(2)
+    model = LogisticRegression().fit(rows[[*COLUMNS, "meter"]], rows.label)
+    demur_training.wrap(model, rows, tmp_path / "random", target="label")
+    assert "unfamiliar" not in caplog.text
+    demur_training.wrap(model, rows, tmp_path / "ordered", target="label", split="ordered")
+    assert "100% of the calibration cases are unfamiliar" in caplog.text
+    assert "They differ most in 'meter'." in caplog.text

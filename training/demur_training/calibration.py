@@ -26,7 +26,7 @@ from demur.runtime.model import MAX_BATCH_SIZE, Model
 from demur.runtime.predictor import Predictor
 from demur.selection.scores import Outcomes, Scores
 from demur_training.data.examples import summarise
-from demur_training.data.options import as_path
+from demur_training.data.options import Options, as_path
 from demur_training.data.preparation import Prepared
 from demur_training.data.splits import check_enough
 from demur_training.report import render_report
@@ -112,6 +112,7 @@ def calibrate(
     `data` is labelled, and may be a DataFrame. The rest is as for `demur calibrate`.
     """
     source, folder = as_path("bundle", bundle), as_path("out", out)
+    Options.checked(group=group)
     calibrate_anew(source, data, folder, group=group, examples=examples, device=device)
     return folder
 

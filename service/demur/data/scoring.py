@@ -13,8 +13,9 @@ from demur.bundle.seen import find_seen
 from demur.data import Dataset, SourceLike, class_indices, read_for_model
 from demur.data.checks.groups import NO_GROUPS, find_clusters, grouped, related
 from demur.data.encoding import encode_dataset, report_unreadable
-from demur.data.weights import is_export, read_weights, thin
+from demur.data.weights import is_export, read_weights
 from demur.runtime.predictor import Predictor
+from demur.selection.reviewed import thin
 from demur.selection.scores import Outcomes
 
 logger = logging.getLogger(__name__)

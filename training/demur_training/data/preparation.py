@@ -31,10 +31,11 @@ from demur.data.checks.repeats import pair_copies
 from demur.data.disk_array import DiskArray
 from demur.data.labels import new_classes
 from demur.data.readers.paths import holds_images
-from demur.data.weights import is_export, read_weights, thin
+from demur.data.weights import is_export, read_weights
 from demur.inputs import Batch, InputSchema, TableSchema, columns_of
 from demur.inputs.table.cells import name_key
 from demur.inputs.table.columns import NumberColumn
+from demur.selection.reviewed import thin
 from demur_training.data.examples import Examples, cells_of, encode_examples, join, summarise
 from demur_training.data.options import Options, TrainingOptions
 from demur_training.data.splits import Roles, Sources, assign_roles, calibration_size, no_rows

@@ -1,0 +1,101 @@
+"""Make a served model anew: learn from its older labelled cases, and calibrate on the newest."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from demur.base.arrays import Flags, Floats
+from demur.base.errors import DataError
+from demur.bundle import Manifest
+from demur.contract.review import ReviewedCase
+from demur.inputs import columns_of
+from demur.runtime.devices import DeviceName
+from demur_training.data.options import TrainingOptions
+from demur_training.data.preparation import Paths
+
+logger = logging.getLogger(__name__)
+
+# These count the cases that are left once an export is thinned into a sample of the traffic.
+_FEWEST = 20
+_WANTED = 300
+_MOST = 2000
+_SHORTEST_SPELL = 100
+
+_CHANGE = 4.0  # In standard errors. It is the largest of many tests, so chance alone reaches 3.
+
+
+def newest_sample(cases: Sequence[ReviewedCase], *, learns: bool) -> list[ReviewedCase]:
+    """Choose the cases to calibrate on. Those that have a weight are an unbroken span of time.
+
+    Half of the time since the traffic last changed is left to a model that `learns`.
+    """
+    if not cases:
+        raise DataError(
+            "no case has both a label and a kept input; serve with --keep-inputs, and label some "
+            "at /review"
+        )
+    span = [case for case in reversed(cases) if not isinstance(case.weight, str)]
+    weights = np.array([case.weight for case in span], np.float64)
+    sizes = _sample_sizes(weights)
+    if not span or sizes.max() < _FEWEST:
+        raise DataError(
+            f"the {len(cases):,} labelled cases give a fair sample of only "
+            f"{int(sizes.max(initial=0))}. That takes an unbroken time in which answers were audited "
+            "(`demur policy --audit-rate 0.05`) or none were given, and every referral and audit "
+            "has a label, skipped ones included"
+        )
+    wrong = np.array([case.label != case.best_candidate for case in span])
+    steady = len(span)
+    while change := _last_change(weights[:steady], wrong[:steady], sizes[:steady]):
+        steady = change
+    if steady < len(span):
+        logger.info("The served model's accuracy changed before the newest %d cases", steady)
+    wanted = sizes[:steady].max()
+    if learns:
+        wanted = max(wanted / 2, min(_WANTED, 0.75 * wanted))
+    count = np.argmax(sizes >= min(wanted, _MOST)) + 1
+    return span[:count][::-1]
+
+
+def _sample_sizes(weights: Floats) -> Floats:
+    """How many of the first k cases are left by thinning, for each k."""
+    inputs, heaviest = np.cumsum(weights), weights.max(initial=1)
+    # A short run without an audit is luck, and not a time without answers.
+    is_short = inputs < _FEWEST * heaviest
+    return inputs / np.where(is_short, heaviest, np.maximum.accumulate(weights))
+
+
+def _last_change(weights: Floats, wrong: Flags, sizes: Floats) -> int:
+    """Return how many of the first cases differ in their error from the rest, or 0 if none do."""
+    residuals = weights * (wrong - np.average(wrong, weights=weights))
+    share, squares = np.cumsum(weights) / weights.sum(), np.cumsum(residuals**2)
+    # A stretch with few errors must not look certain, so its variance is at least the usual one.
+    first = np.maximum(squares, share * squares[-1])
+    rest = np.maximum(squares[-1] - squares, (1 - share) * squares[-1])
+    variance = (1 - share) ** 2 * first + share**2 * rest
+    scores = np.abs(np.cumsum(residuals)) / np.sqrt(variance + 1e-9)
+    scores[np.maximum.accumulate(sizes) < _SHORTEST_SPELL] = 0
+    return int(scores.argmax()) + 1 if scores.max() > _CHANGE else 0
+
+
+def retrain(
+    served: Manifest, paths: Paths, out: Path, *, reviewed_until: str, device: DeviceName
+) -> None:
+    """Train with the served model's options, and on its columns, which are all that was kept."""
+    from demur_training.pipeline import train_on  # Here, since a wrapped model needs no torch.
+
+    columns = columns_of(served.input)
+    options = TrainingOptions.checked(**served.settings).model_copy(
+        update={
+            "columns": tuple(column.name for column in columns),
+            "text": tuple(column.name for column in columns if column.type == "text"),
+            "reviewed_until": reviewed_until,
+        }
+    )
+    for role, given in (("validation", paths.validation), ("unlabeled", paths.unlabeled)):
+        if role in served.data and given is None:
+            name = served.data[role].name
+            logger.warning("The served model was trained with --%s %s; this one is not", role, name)
+    train_on(paths, options, out, examples=False, device=device)
