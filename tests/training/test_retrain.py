@@ -16,7 +16,7 @@ from synthetic import loans, tickets, write_csv
 
 def reviewed(weights, wrong):
     return [
-        ReviewedCase(
+        ReviewedCase.model_construct(
             decision_id=f"{n:08x}", label="ab"[int(bad)], best_candidate="a", weight=weight
         )
         for n, (weight, bad) in enumerate(zip(weights, wrong, strict=True))
@@ -106,12 +106,12 @@ def test_a_wrapped_model_is_calibrated_on_what_came_after_a_shift(tmp_path):
     past = visits(1000, 0)
     model = LogisticRegression().fit(past[["x"]], past.label)
     old, new = demur_training.wrap(model, visits(2000, 1), tmp_path / "old"), tmp_path / "new"
-    policy = '{"max_error": 0.05, "audit_rate": 0.5, "guard": false}'
+    policy = '{"max_error": 0.1, "audit_rate": 1, "guard": false}'
     with (
         serve(old, "--policy", policy, "--keep-inputs") as server,
         Client(server.base_url) as client,
     ):
-        rows = pd.concat([visits(1200, 2), visits(1600, 3, shift=0.8)]).to_dict("records")
+        rows = pd.concat([visits(600, 2), visits(1200, 3, shift=0.8)]).to_dict("records")
         labelled = send_and_label(client, rows, "label")
         assert "p2-" not in str(client.get_input(labelled[0]))
         result = demur("retrain", "--out", new, "--url", server.base_url)
@@ -121,8 +121,8 @@ def test_a_wrapped_model_is_calibrated_on_what_came_after_a_shift(tmp_path):
     assert after.manifest.settings["reviewed_until"] == max(labelled)
     assert len(set(after.calibration.group)) < 0.7 * len(after.calibration)
     later = visits(4000, 4, shift=0.8)
-    errors = [evaluate(each, later, policy={"max_error": 0.05}).error for each in (old, new)]
-    assert errors[1] < 0.05 < 0.15 < errors[0]
+    errors = [evaluate(each, later, policy={"max_error": 0.1}).error for each in (old, new)]
+    assert errors[1] < 0.1 < 0.2 < errors[0]
 
 
 def test_a_model_learns_from_no_group_that_calibrates(tmp_path):

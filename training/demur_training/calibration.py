@@ -24,6 +24,7 @@ from demur.inputs import columns_of
 from demur.runtime.devices import DeviceName
 from demur.runtime.model import MAX_BATCH_SIZE, Model
 from demur.runtime.predictor import Predictor
+from demur.selection.drift import warning_shares
 from demur.selection.scores import Outcomes, Scores
 from demur_training.data.examples import summarise
 from demur_training.data.options import Options, as_path
@@ -145,6 +146,7 @@ def calibrate_anew(
     changes = {
         "data": old.manifest.data | {"calibration": summary},
         "settings": old.manifest.settings | settings,
+        "warnings": warning_shares([scored.warnings[row] for row in scored.rows.tolist()]),
     }
     new = replace(new, manifest=old.manifest.model_copy(update=changes))
     write_bundle(new, out, lambda stored: render_report(_on_cpu(stored), scored, examples=examples))

@@ -42,9 +42,9 @@ def newest_sample(cases: Sequence[ReviewedCase], *, learns: bool) -> list[Review
     if not span or sizes.max() < _FEWEST:
         raise DataError(
             f"the {len(cases):,} labelled cases give a fair sample of only "
-            f"{int(sizes.max(initial=0))}. That takes an unbroken time in which answers were audited "
-            "(`demur policy --audit-rate 0.05`) or none were given, and every referral and audit "
-            "has a label, skipped ones included"
+            f"{int(sizes.max(initial=0))}. That takes an unbroken time in which answers were "
+            "audited (`demur policy --audit-rate 0.05`) or none were given, and every referral and "
+            "audit has a label, skipped ones included"
         )
     wrong = np.array([case.label != case.best_candidate for case in span])
     steady = len(span)

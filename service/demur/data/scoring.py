@@ -1,8 +1,8 @@
 """Score a whole data set, a batch at a time, through the code that serves requests."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from demur.data import Dataset, SourceLike, class_indices, read_for_model
 from demur.data.checks.groups import NO_GROUPS, find_clusters, grouped, related
 from demur.data.encoding import encode_dataset, report_unreadable
 from demur.data.weights import is_export, read_weights
+from demur.inputs import InputWarning
 from demur.runtime.predictor import Predictor
 from demur.selection.reviewed import thin
 from demur.selection.scores import Outcomes
@@ -29,6 +30,7 @@ class ScoredData:
     rows: Indices  # For each outcome, its place in the data set.
     outcomes: Outcomes
     digests: Digests
+    warnings: Mapping[int, tuple[InputWarning, ...]] = field(default_factory=dict)  # By place.
 
     def count_seen(self, bundle: Bundle) -> int:
         """Count the inputs that the model was trained on."""
@@ -36,7 +38,7 @@ class ScoredData:
 
     def select(self, which: Indices) -> "ScoredData":
         outcomes = self.outcomes.select(which)
-        return ScoredData(self.dataset, self.rows[which], outcomes, self.digests[which])
+        return replace(self, rows=self.rows[which], outcomes=outcomes, digests=self.digests[which])
 
 
 def score_labelled(predictor: Predictor, data: SourceLike, group: str | None = None) -> ScoredData:
@@ -93,13 +95,13 @@ def _score_rows(
     indices = class_indices(names, predictor.classes, may_be_new=may_be_new)
     labels = dict(zip(rows, indices, strict=True))
     parts, problems = [], []
-    read: list[int] = []
+    read: dict[int, tuple[InputWarning, ...]] = {}
     for chunk in encode_dataset(dataset, predictor.schema, rows, "Scoring", digests=True):
         scores, known = predictor.score(chunk.batch), [labels[row] for row in chunk.rows]
         parts.append(scores.labelled(known, digest=chunk.digests))
         problems += [f"{dataset.locate(row)}: {error}" for row, error in chunk.errors.items()]
-        read += chunk.rows
+        read.update(zip(chunk.rows, chunk.batch.warnings, strict=True))
     report_unreadable(problems, len(rows))
     outcomes = Outcomes.join(parts)
     assert outcomes.digest is not None
-    return ScoredData(dataset, np.array(read, np.int64), outcomes, outcomes.digest)
+    return ScoredData(dataset, np.array(list(read), np.int64), outcomes, outcomes.digest, read)

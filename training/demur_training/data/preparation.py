@@ -35,6 +35,7 @@ from demur.data.weights import is_export, read_weights
 from demur.inputs import Batch, InputSchema, TableSchema, columns_of
 from demur.inputs.table.cells import name_key
 from demur.inputs.table.columns import NumberColumn
+from demur.selection.drift import warning_shares
 from demur.selection.reviewed import thin
 from demur_training.data.examples import Examples, cells_of, encode_examples, join, summarise
 from demur_training.data.options import Options, TrainingOptions
@@ -171,6 +172,7 @@ class Prepared:
                 for role, (dataset, rows) in parts.items()
                 if dataset and len(rows)
             },
+            warnings=warning_shares([examples.warnings[row] for row in roles.split.calibration]),
             settings={
                 **settings,
                 **self.options.model_dump(mode="json"),
