@@ -40,15 +40,16 @@ def test_the_newest_half_of_steady_traffic_calibrates_and_nothing_from_before_a_
         assert int(steady[-1].decision_id, 16) == len(before[0]) - 1
 
         cases = reviewed(before[0] + after[0], before[1] + after[1])
-        assert 0.6 < len(newest_sample(cases, learns=True)) / len(after[0]) < 0.9
-        assert len(newest_sample(cases, learns=False)) == pytest.approx(len(after[0]), rel=0.15)
+        assert 0.5 < len(newest_sample(cases, learns=True)) / len(after[0]) < 0.85
+        assert 0.7 < len(newest_sample(cases, learns=False)) / len(after[0]) < 1.1
 
 
 def test_a_time_without_answers_is_not_thinned_by_older_audits():
     random = np.random.default_rng(0)
     weights, wrong = traffic(random, 3000, 0.02, rate=0.02)
     cases = reviewed([*weights, *[1] * 3000], [*wrong, *(random.random(3000) < 0.1)])
-    assert [case.weight for case in newest_sample(cases, learns=True)] == [1] * 1500
+    weights = [case.weight for case in newest_sample(cases, learns=True)]
+    assert (set(weights), len(weights)) == ({1}, pytest.approx(1500, abs=30))
 
 
 @pytest.mark.parametrize(

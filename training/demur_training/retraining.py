@@ -77,7 +77,10 @@ def _last_change(weights: Floats, wrong: Flags, sizes: Floats) -> int:
     variance = (1 - share) ** 2 * first + share**2 * rest
     scores = np.abs(np.cumsum(residuals)) / np.sqrt(variance + 1e-9)
     scores[np.maximum.accumulate(sizes) < _SHORTEST_SPELL] = 0
-    return int(scores.argmax()) + 1 if scores.max() > _CHANGE else 0
+    if scores.max() < _CHANGE:
+        return 0
+    # The latest moment that fits nearly as well, since a case from before would flatter the model.
+    return int(np.argmax(scores**2 >= scores.max() ** 2 - 6)) + 1
 
 
 def retrain(
