@@ -121,6 +121,7 @@ class Engine:
         jobs = (
             self.reconciler.follow,
             self.reconciler.follow_model,
+            self.reconciler.guard.follow,
             self.storage.keep_expiring,
             self.webhook.keep_delivering,
             self.monitor.keep_counting,

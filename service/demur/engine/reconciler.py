@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from demur.base.errors import (
@@ -25,6 +26,7 @@ from demur.contract.policy import (
     Reload,
 )
 from demur.contract.policy_flags import dropped_promises
+from demur.engine.guard import GuardKeeper
 from demur.engine.model_source import ModelSource
 from demur.engine.settings import Settings
 from demur.engine.shared_memory import SharedMemory
@@ -45,7 +47,6 @@ _REFUSED = "refused"  # Beside the accepted bundle's files: the version that was
 class Reconciler:
     """Builds each next deployment on a thread, and swaps it in on the event loop."""
 
-    deployment: Deployment
     _stored: PolicyChange  # The latest that is known.
 
     def __init__(
@@ -59,6 +60,11 @@ class Reconciler:
         self._seen = 0  # The last version whose policy is in force, or impossible to follow.
         self._lock = asyncio.Lock()  # Held from building a deployment until it is in force.
         self._model_has_come = asyncio.Event()
+        self.guard = GuardKeeper(settings, storage)
+
+    @property
+    def deployment(self) -> Deployment:
+        return self.guard.deployment
 
     def start(self, flags: Policy | None, *, is_new_start: bool) -> None:
         """Serve the bundle at the path or, after a refused reload, the one that was accepted."""
@@ -144,7 +150,10 @@ class Reconciler:
             return self.deployment
         if earlier.policy != self.deployment.policy:
             with suppress(PolicyError):
-                return await asyncio.to_thread(_follow, self._stored, earlier.model)
+                later = await asyncio.to_thread(_follow, self._stored, earlier.model)
+                return replace(
+                    later, guard_state=later.guard.under_this_policy(earlier.guard_state)
+                )
         return earlier
 
     async def change_policy(self, update: PolicyUpdate) -> PolicyState:
@@ -182,6 +191,8 @@ class Reconciler:
             if how.dry_run:
                 state = self._as_dry_run(candidate)
             else:
+                if comparison.is_cleared:
+                    await self.guard.clear(model.version)
                 async with self._lock:
                     state = await self._commit(derive, how.author, how.note or "Reloaded the model")
         except DatabaseError:
@@ -229,6 +240,7 @@ class Reconciler:
 
         self._adopt(*await self._storage.call(store))
         self._memory.announce(self._seen)
+        await self.guard.settle()
         return self.deployment.state
 
     async def _catch_up(self, change: PolicyChange | None) -> None:
@@ -286,7 +298,8 @@ class Reconciler:
             logger.info("Model %s (%s) on %s: %s", *what, extra=fields)
         if serving and model.version != serving.version:
             self.model_since = time.monotonic()
-        self.deployment, self._stored, self._seen = deployment, change, deployment.version
+        self._stored, self._seen = change, deployment.version
+        self.guard.serve(deployment, change)
         self.policy_since = time.monotonic()
         logger.info(
             "Policy %d%s: %s, threshold %.4g, expected coverage %.3f",

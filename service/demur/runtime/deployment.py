@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -11,9 +11,11 @@ from demur.base.arrays import Flags, Floats, Indices
 from demur.contract.decision import Decision
 from demur.contract.decision_ids import draws, new_id
 from demur.contract.policy import Effective, Policy, PolicyState, PolicyWarning
-from demur.inputs.kind import InputWarning
+from demur.contract.promise import Promise
+from demur.inputs import InputWarning
 from demur.runtime.loader import LoadedModel
 from demur.selection.effect import effect_of
+from demur.selection.guard import Guard, GuardState
 from demur.selection.rule import Reasons, first_reasons, none_holds
 from demur.selection.scores import Scores
 from demur.selection.targets import Selection, Task, resolve
@@ -28,6 +30,11 @@ class Deployment:
     version: int  # Of the policy.
     selection: Selection
     effective: Effective  # On the calibration cases.
+    guard: Guard
+    # A service sets these three, from its reviewers' labels.
+    guard_state: GuardState = field(default_factory=GuardState)
+    guard_number: int | None = None  # Of the guard's stored rule, while it holds anything back.
+    promise: Promise | None = None
 
     @classmethod
     def derive(
@@ -42,14 +49,24 @@ class Deployment:
         selection = resolve(task)
         effective = effect_of(task, selection, task.calibration, model.version)
         effective.warnings += warnings
-        return cls(model, policy, version, selection, effective)
+        guard = Guard(policy, selection.rule, task.calibration, model.classes)
+        return cls(model, policy, version, selection, effective, guard)
+
+    @property
+    def audit_rate(self) -> float:
+        return self.guard_state.audit_rate(self.policy.audit_rate or 0)
 
     @property
     def state(self) -> PolicyState:
         """As the service reports it, with the threshold that the next input will meet."""
         threshold = (self.selection.adaptive or self.selection.rule).threshold
-        effective = self.effective.model_copy(update={"threshold": threshold})
-        return PolicyState(policy=self.policy, version=self.version, effective=effective)
+        certified = self.effective.certified and not self.guard_state.is_troubled
+        effective = self.effective.model_copy(
+            update={"threshold": threshold, "certified": certified}
+        )
+        return PolicyState(
+            policy=self.policy, version=self.version, effective=effective, promise=self.promise
+        )
 
     def decide(
         self, scores: Scores, *, may_audit: bool = True, lots: Iterable[float] | None = None
@@ -60,8 +77,11 @@ class Deployment:
         if adaptive:
             threshold = adaptive.advance(scores)
             grounds["uncertain"] = scores.u_score > threshold
+        if self.guard_state.ceilings:
+            grounds["guarded"] = self.guard_state.refers(scores)
+            threshold = np.minimum(threshold, self.guard_state.threshold(scores))
         answered, audit = none_holds(grounds), np.zeros(count, np.bool_)
-        audit_rate = (self.policy.audit_rate or 0) if may_audit else 0
+        audit_rate = self.audit_rate if may_audit else 0
         if audit_rate:
             lots = lots or (draws.random() for _ in range(count))
             audit = answered & (np.fromiter(lots, np.float64, count) < audit_rate)

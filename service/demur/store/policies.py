@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 
 from demur.contract.policy import Policy, PolicyChange, PolicyState
 from demur.store.database import Database
-from demur.store.tables import accepted_files, policy_changes, starts
+from demur.store.tables import accepted_files, guards, policy_changes, starts
 
 
 class Policies:
@@ -18,9 +18,12 @@ class Policies:
         self._changes = select(policy_changes).where(policy_changes.c.name == name)
 
     def history(self) -> list[PolicyChange]:
+        """Each change of policy, and after it the changes of the promise's state under it."""
+        by_guard = select(guards.c.change).filter_by(name=self.name).order_by(guards.c.number)
         with self.database.transaction() as connection:
-            rows = connection.execute(self._changes.order_by(policy_changes.c.version)).mappings()
-            return [PolicyChange.model_validate(dict(row)) for row in rows]
+            rows = [dict(row) for row in connection.execute(self._changes).mappings()]
+            rows += connection.scalars(by_guard.where(guards.c.change.is_not(None)))
+        return sorted(map(PolicyChange.model_validate, rows), key=lambda change: change.version)
 
     def latest(self) -> PolicyChange | None:
         with self.database.transaction() as connection:

@@ -1,0 +1,415 @@
+"""The guard, which keeps `max_error` and `max_miss` on the traffic by referring more.
+
+`Guard.review` is a pure function of a window of recent cases and of its own last result. So a
+correction, a restart or another replica needs no code of its own. For each limit:
+
+1. An alarm that may be read at any time tests the labels against the limit.
+2. A refit of the scores on every recent label estimates the certified rule's rate. The guard does
+   nothing until the alarm sounds, or that estimate is above the limit beyond chance.
+3. From then on it answers as much as the refitted scores allow. It aims lower while the account of
+   audited failures is in debt, and lets go once the certified rule is within the limit again.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit, logit
+
+from demur.base.arrays import Flags, Floats
+from demur.contract.policy import Policy
+from demur.contract.promise import PromiseState
+from demur.selection.bounds import answers_needed, lower_bound
+from demur.selection.guard_evidence import Evidence, Sample
+from demur.selection.guard_risk import Design, Refit
+from demur.selection.rule import ANSWER_ALL, ANSWER_NONE, Rule
+from demur.selection.scores import Outcomes, Scores
+
+ALARM_AUDITS = 10_000  # While every limit holds, an alarm takes at least so many on average.
+TRIMMED_SHARE = 0.025  # Of the inputs: the most that is held back before the guard engages.
+NOTABLE_SHARE = 0.05  # A guard that holds back more is `tightened`.
+REVIEWER_ERROR = 0.04  # The most that is put down to the reviewers.
+
+_RISES = (1.5, 3, 6)  # Of the odds of a failure, which the alarm looks for.
+_LEAST_LABELS = 10
+_LONG_MEMORY, _SHORT_MEMORY = 100, 6  # In audits.
+_GUARDED_AUDITS = 2  # How much older a guarded referral makes the past, in units of the audit rate.
+# Standard errors above the limit. The short memory has many more chances to be high by luck, and
+# holds very few cases of any one class.
+_LONG_ENGAGES, _SHORT_ENGAGES, _SHORT_ENGAGES_ON_MISSES, _LET_GO = 3.0, 3.5, 6.0, -0.5
+_HORIZON = 60  # The audits within which a debt is to be paid.
+_MOST_CREDIT, _MOST_DEBT = 0.75, 5  # In horizons.
+_LOWEST_AIM = 0.2  # As a share of the limit.
+_TRIM_AIM = 0.8  # Trimming starts short of the limit, where labels cannot tell which side it is.
+_LEAST_SLOPE = 0.05
+_SUREST = 1e-5
+
+
+@dataclass(frozen=True)
+class Promised:
+    """A limit of the policy on one model: on its error or, given a class, on that one's misses."""
+
+    rate: float
+    label: str | None
+    index: int  # Of the class, or -1.
+
+    def score(self, scores: Scores) -> Floats:
+        """The model's own chance of the event that an answer turns into a failure."""
+        return scores.u_score if self.label is None else scores.probabilities[:, self.index]
+
+    def event(self, cases: Outcomes) -> Flags:
+        return cases.wrong if self.label is None else np.equal(cases.label, self.index)
+
+    def sample(self, evidence: Evidence) -> Sample:
+        return evidence.errors if self.label is None else evidence.misses(self.index)
+
+
+@dataclass(frozen=True)
+class Stance:
+    """What the guard has made of one limit."""
+
+    limit: Promised
+    # By predicted class, the highest score that is answered. Empty while nothing is held back.
+    ceilings: tuple[float, ...] = ()
+    engaged: bool = False
+    alarm: bool = False
+    reviewers_may_err: bool = False
+    allowance: float = 0  # The error that is put down to them.
+    doubt_since: float | None = None  # When a new model took over the last one's trouble.
+
+    def ceiling(self, scores: Scores) -> Floats:
+        return self._ceilings[scores.predicted] if self.ceilings else np.full(len(scores), np.inf)
+
+    def refers(self, scores: Scores) -> Flags:
+        return self.limit.score(scores) > self.ceiling(scores)
+
+    @cached_property
+    def _ceilings(self) -> Floats:
+        return np.array(self.ceilings)
+
+
+@dataclass(frozen=True)
+class GuardState:
+    stances: tuple[Stance, ...] = ()
+    state: PromiseState = "unwatched"
+    held_back: float = 0  # Of all inputs.
+    kept: float = 1  # Of the certified rule's answers.
+    labels: int = 0  # A checksum of those that it rests on.
+
+    def refers(self, scores: Scores) -> Flags:
+        referred = np.zeros(len(scores), np.bool_)
+        for stance in self.stances:
+            if stance.ceilings:
+                referred |= stance.refers(scores)
+        return referred
+
+    def threshold(self, scores: Scores) -> Floats | float:
+        """The highest U-Score that the guard lets each input have."""
+        on_error = (each.ceiling(scores) for each in self.stances if each.limit.label is None)
+        return next(on_error, ANSWER_ALL)
+
+    @property
+    def limits(self) -> list[Promised]:
+        return [stance.limit for stance in self.stances]
+
+    @property
+    def ceilings(self) -> dict[str | None, tuple[float, ...]]:
+        """The whole of the guard's rule."""
+        return {each.limit.label: each.ceilings for each in self.stances if each.ceilings}
+
+    def audit_rate(self, asked: float) -> float:
+        """Raised as coverage falls, so that as many audits come as before."""
+        return min(1, asked / max(self.kept, asked)) if asked else 0
+
+    @property
+    def is_troubled(self) -> bool:
+        return self.state in ("tightened", "broken")
+
+
+def limits_of(policy: Policy, classes: Sequence[str]) -> list[Promised]:
+    return [
+        Promised(rate, label, -1 if label is None else classes.index(label))
+        for _, label, rate in policy.limits
+    ]
+
+
+def alarm_sounds(sample: Sample, limit: float, level: float) -> bool:
+    """Shiryaev-Roberts e-detectors (Shin, Ramdas and Rinaldo), one for each rise of the rate.
+
+    While the limit holds, each factor has a mean of at most one. So the mean of the statistics
+    grows by at most one for each audit, and takes `level` audits on average to reach `level`. The
+    cap only lowers them, and lets the alarm end soon after its cause.
+    """
+    odds = [rise * limit / (1 - limit) for rise in _RISES]
+    bets = [(each / (1 + each) - limit) / (limit * (1 - limit)) for each in odds]
+    statistics, cap, is_on = [0.0] * len(bets), level * len(bets), False
+    for failed, share in zip(sample.failed.tolist(), sample.audits.tolist(), strict=True):
+        excess = share * (failed - limit)
+        statistics = [
+            min(cap, (last + share) * (1 + bet * excess))
+            for last, bet in zip(statistics, bets, strict=True)
+        ]
+        total = sum(statistics)
+        is_on = total >= cap or (is_on and total > cap / 10)
+    return is_on
+
+
+def debt(sample: Sample, limit: float) -> float:
+    """The failures beyond the limit, in units of those that one horizon allows."""
+    owed = 0.0
+    for excess in (sample.weight * (sample.failed - limit) / (limit * _HORIZON)).tolist():
+        owed = min(max(owed + excess, -_MOST_CREDIT), _MOST_DEBT)
+    return owed
+
+
+@dataclass(frozen=True)
+class _Traffic:
+    """Recent inputs, as one limit sees them."""
+
+    scores: Scores
+    weight: Floats
+    certified: Flags  # Whether the certified rule answers them.
+
+
+@dataclass(frozen=True)
+class _Estimate:
+    """The certified rule's rate on some traffic, which is `failures.sum() / cases.sum()`."""
+
+    fit: Refit
+    weight: Floats
+    risk: Floats
+    failures: Floats
+    cases: Floats
+    log_rate: float
+    standard_error: float
+
+    def excess(self, limit: float) -> float:
+        return (self.log_rate - math.log(limit)) / self.standard_error
+
+
+def _as_rule(ceilings: Floats) -> tuple[float, ...]:
+    return () if (ceilings == ANSWER_ALL).all() else tuple(ceilings.tolist())
+
+
+class _Watch:
+    """The guard of one limit."""
+
+    def __init__(self, limit: Promised, rule: Rule, calibration: Outcomes) -> None:
+        self.limit, self._rule = limit, rule
+        self._is_miss = limit.label is not None
+        cases = calibration.select(calibration.valid & ~calibration.unfamiliar)
+        certified = rule.answers(cases)
+        self.calibration = _Traffic(cases, np.ones(len(cases)), certified)
+        # Where the answers' failures are expected, so that intercept and slope hardly interact.
+        log_odds, is_exposed = self._log_odds(cases), certified & (cases.predicted != limit.index)
+        self._centre = float(np.average(log_odds, weights=expit(log_odds) * is_exposed + 1e-12))
+        self._sure = float(np.median(log_odds[certified])) if certified.any() else -math.inf
+        self._class_count = cases.probabilities.shape[1]
+        as_scored = np.append([self._centre, 1, 0], np.zeros(self._class_count))
+        design = self._design(cases, certified)
+        self._prior = Refit.of(design, limit.event(cases), np.ones(len(cases)), as_scored)
+
+    def review(self, evidence: Evidence, last: Stance, level: float) -> Stance:
+        limit, sample = self.limit.rate, self.limit.sample(evidence)
+        alarm = alarm_sounds(sample, limit, level) if len(sample) else last.alarm
+        long, short = (self._estimate(evidence, each) for each in (_LONG_MEMORY, _SHORT_MEMORY))
+        sudden = _SHORT_ENGAGES_ON_MISSES if self._is_miss else _SHORT_ENGAGES
+        is_above = long.excess(limit) > _LONG_ENGAGES or short.excess(limit) > sudden
+        owed = debt(sample.since(evidence.complete_from), limit)
+        is_settled = max(long.excess(limit), short.excess(limit)) < _LET_GO and owed < 0.25
+        aim = limit * min(1, max(_LOWEST_AIM, math.exp(-owed)))
+        if not (alarm or is_above or (last.engaged and not is_settled)):
+            return Stance(
+                self.limit, _as_rule(self._ceilings(long, aim * _TRIM_AIM, TRIMMED_SHARE))
+            )
+
+        floor = 0 if self._is_miss else self._floor(evidence, long, last)
+        allowance = floor if floor <= REVIEWER_ERROR * (1.25 if last.allowance else 1) else 0
+        if allowance:  # The account would charge the reviewers' mistakes to the model.
+            aim = limit + allowance
+        ceilings = self._ceilings(long, aim)
+        if short.log_rate - long.log_rate > short.standard_error:
+            ceilings = np.minimum(ceilings, self._ceilings(short, aim))
+        return Stance(self.limit, _as_rule(ceilings), True, alarm, floor > 0, allowance)
+
+    def traffic(self, evidence: Evidence, memory: int) -> _Traffic:
+        """Every decision keeps its U-Score, but only cases keep their probabilities."""
+        if self._is_miss:
+            scores, weight = evidence.newest_cases(100 * memory)
+            certified = self._rule.answers(scores)
+        else:
+            scores = evidence.recent.select(slice(-10 * memory, None))
+            weight = np.ones(len(scores))
+            certified = Rule(self._rule.threshold, self._rule.reviewed_classes).answers(scores)
+        return _Traffic(scores, weight, certified) if certified.any() else self.calibration
+
+    def holding_back(self, share: float) -> tuple[float, ...]:
+        """Return the ceilings that refer this share of the answers in calibration."""
+        cases = self.calibration
+        scores = np.sort(self.limit.score(cases.scores)[cases.certified])
+        kept = int(len(scores) * (1 - share))
+        ceilings = np.full(self._class_count, ANSWER_NONE)
+        if kept:
+            ceilings[:] = scores[kept - 1]
+        if self._is_miss:
+            ceilings[self.limit.index] = ANSWER_ALL
+        return tuple(ceilings.tolist()) if share else ()
+
+    def _estimate(self, evidence: Evidence, memory: int) -> _Estimate:
+        """Referrals count unweighted, since who gets a label depends on the scores alone."""
+        age = evidence.ages(_GUARDED_AUDITS) / memory
+        which = np.flatnonzero(evidence.teaches & (age < 4))
+        cases = evidence.cases.select(which)
+        design = self._design(cases, evidence.certified[which])
+        fit = Refit.of(
+            design, self.limit.event(cases), np.exp(-age[which]), self._prior.coefficients
+        )
+
+        traffic = self.traffic(evidence, memory)
+        design = self._design(traffic.scores, traffic.certified)
+        risk = fit.risk(design)
+        is_exposed = traffic.certified & (design.predicted != self.limit.index)
+        failures = traffic.weight * risk * is_exposed
+        counted = traffic.weight * (risk if self._is_miss else traffic.certified)
+        failures_sum, counted_sum = failures.sum() + 1e-12, counted.sum() + 1e-12
+        # The delta method, for chance in the labels and in which inputs came.
+        shares = failures / failures_sum - counted / counted_sum
+        slopes = (shares if self._is_miss else failures / failures_sum) * (1 - risk)
+        variance = fit.variance(design, slopes) + shares @ shares + 1e-6
+        log_rate = math.log(failures_sum / counted_sum)
+        return _Estimate(
+            fit, traffic.weight, risk, failures, counted, log_rate, math.sqrt(variance)
+        )
+
+    def _ceilings(self, estimate: _Estimate, aim: float, most_held: float = 1) -> Floats:
+        """(classes,): the scores at which the refitted risk is the highest that the aim allows."""
+        order = np.flatnonzero(estimate.failures)
+        order = order[np.argsort(estimate.risk[order])]
+        cases = estimate.cases.sum() if self._is_miss else np.cumsum(estimate.cases[order])
+        count = int(np.sum(np.cumsum(estimate.failures[order]) <= aim * cases))
+        weight = estimate.weight
+        held = np.cumsum(weight[order[::-1]]) <= most_held * weight.sum()
+        count = max(count, len(order) - int(held.sum()))
+        intercept, slope, step, *offsets = estimate.fit.coefficients
+        if count == len(order):
+            return np.full(len(offsets), ANSWER_ALL)
+        highest = estimate.risk[order[count - 1]] if count else 0
+        if not self._is_miss:  # An answer that is safer than the limit helps to keep it.
+            highest = max(highest, self.limit.rate)
+        room = logit(highest) - intercept - step - np.array(offsets)
+        ceilings = expit(self._centre + room / max(slope, _LEAST_SLOPE) + 1e-6)
+        ceilings[ceilings < _SUREST] = ANSWER_NONE
+        if self._is_miss:
+            ceilings[self.limit.index] = ANSWER_ALL
+        return np.asarray(ceilings, np.float64)
+
+    def _floor(self, evidence: Evidence, estimate: _Estimate, last: Stance) -> float:
+        """The error of the surer half of the answers, if it shows that referring cannot help."""
+        cases, limit = evidence.cases, self.limit.rate
+        is_sure = evidence.teaches & evidence.certified & (self._log_odds(cases) <= self._sure)
+        wrong = cases.wrong[is_sure][-round(20 / limit) :]
+        if not wrong.any():
+            return 0
+        floor = float(wrong.mean())
+        is_flat = math.exp(estimate.log_rate) <= floor + max(limit, floor)
+        least = floor if last.reviewers_may_err else lower_bound(wrong.sum(), len(wrong), 0.01)
+        return floor if is_flat and least > 0.6 * limit else 0
+
+    def _log_odds(self, scores: Scores) -> Floats:
+        score = self.limit.score(scores).astype(np.float64)
+        log_odds: Floats = logit(np.clip(score, _SUREST, 1 - _SUREST))
+        return log_odds
+
+    def _design(self, scores: Scores, certified: Flags) -> Design:
+        columns = np.ones(len(scores)), self._log_odds(scores) - self._centre, certified
+        return Design(np.column_stack(columns), scores.predicted)
+
+
+class Guard:
+    """The guard of one certified rule."""
+
+    def __init__(
+        self, policy: Policy, rule: Rule, calibration: Outcomes, classes: Sequence[str]
+    ) -> None:
+        self._policy, self._rule, self._calibration = policy, rule, calibration
+        self._limits = limits_of(policy, classes)
+
+    @cached_property
+    def _watches(self) -> list[_Watch]:
+        return [_Watch(limit, self._rule, self._calibration) for limit in self._limits]
+
+    def review(self, evidence: Evidence, last: GuardState) -> GuardState:
+        """The rule moves only when the labels do, so no lack of them can loosen it."""
+        last = self.under_this_policy(last)
+        labels = evidence.checksum + self._policy.guard  # Switching it on is news too.
+        stances = last.stances
+        if labels != last.labels and evidence.teaches.sum() >= _LEAST_LABELS:
+            pairs = zip(self._watches, stances, strict=True)
+            stances = tuple(self._stance(watch, evidence, stance) for watch, stance in pairs)
+
+        held_back, kept = 0.0, 1.0
+        for watch, stance in zip(self._watches, stances, strict=True):
+            if stance.ceilings:
+                traffic = watch.traffic(evidence, _LONG_MEMORY)
+                weight, is_held = traffic.weight, traffic.certified & stance.refers(traffic.scores)
+                held_back = max(held_back, float(weight @ is_held / weight.sum()))
+                kept = min(kept, 1 - float(weight @ is_held / (weight @ traffic.certified)))
+        state = self._state(evidence, stances, held_back, last)
+        return GuardState(stances, state, held_back, kept, labels)
+
+    def under_this_policy(self, last: GuardState) -> GuardState:
+        """Return a state of the same model, as it stands until the labels are read again."""
+        earlier = {stance.limit.label: stance for stance in last.stances}
+        stances = tuple(
+            replace(earlier.get(limit.label, Stance(limit)), limit=limit) for limit in self._limits
+        )
+        if not self._policy.guard:
+            stances = tuple(replace(stance, ceilings=()) for stance in stances)
+        if stances == last.stances:
+            return last
+        if last.is_troubled and any(stance.engaged for stance in stances):
+            state = "tightened" if self._policy.guard else "broken"
+            return replace(last, stances=stances, state=state, labels=0)
+        return GuardState(stances)
+
+    def inherit(self, last: GuardState, now: float) -> GuardState:
+        """Return the state of a new model, which holds back as much as the last one did."""
+        doubted = {stance.limit.label for stance in last.stances if stance.engaged}
+        if not (last.is_troubled and doubted & {limit.label for limit in self._limits}):
+            return self.under_this_policy(GuardState())
+        stances = tuple(
+            Stance(watch.limit, watch.holding_back(1 - last.kept), engaged=True, doubt_since=now)
+            for watch in self._watches
+            if watch.limit.label in doubted
+        )
+        return self.under_this_policy(replace(last, stances=stances, labels=0))
+
+    def _stance(self, watch: _Watch, evidence: Evidence, last: Stance) -> Stance:
+        stance = watch.review(evidence, last, ALARM_AUDITS * len(self._watches))
+        is_unproven = False
+        if last.doubt_since is not None:
+            fresh = evidence.teaches & evidence.certified & (evidence.time >= last.doubt_since)
+            is_unproven = fresh.sum() < answers_needed(watch.limit.rate, 0.05)
+        if is_unproven or (last.engaged and evidence.has_gaps):
+            # Labels that are too few, or picked, may tighten the rule but not loosen it.
+            both = [each for each in (stance.ceilings, last.ceilings) if each]
+            ceilings = tuple(np.min(both, axis=0).tolist()) if both else ()
+            stance = replace(stance, ceilings=ceilings, engaged=True, doubt_since=last.doubt_since)
+        return stance if self._policy.guard else replace(stance, ceilings=())
+
+    def _state(
+        self, evidence: Evidence, stances: Sequence[Stance], held_back: float, last: GuardState
+    ) -> PromiseState:
+        samples = [(each.limit.sample(evidence), each.limit.rate) for each in stances]
+        looks_high = any(sample.recent(rate).interval()[0] > rate for sample, rate in samples)
+        is_doubted = any(each.alarm or each.doubt_since is not None for each in stances)
+        is_engaged = any(each.engaged for each in stances)
+        is_excused = any(each.allowance for each in stances)
+        lingers = last.is_troubled and (is_engaged or looks_high)
+        if is_doubted or lingers or held_back > NOTABLE_SHARE:
+            return "tightened" if self._policy.guard and not is_excused else "broken"
+        is_watched = self._policy.audit_rate and evidence.is_watched(min(r for _, r in samples))
+        has_samples = all(len(sample) for sample, _ in samples)
+        return "holding" if is_watched and has_samples and not looks_high else "unwatched"

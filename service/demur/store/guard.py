@@ -1,0 +1,195 @@
+"""The guard's evidence, and its state, which all workers and replicas share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+from sqlalchemy import ColumnElement, Connection, Row, Select, func, null, select
+
+from demur.contract.policy import PolicyChange
+from demur.contract.promise import Promise
+from demur.selection.guard import GuardState
+from demur.selection.guard_evidence import (
+    NEWEST_CASES,
+    NEWEST_DECISIONS,
+    UNLABELLED,
+    WINDOW_AUDITS,
+    WINDOW_CASES,
+    Evidence,
+)
+from demur.selection.rule import Rule
+from demur.selection.scores import Scores, shared_doubt
+from demur.store.database import Database
+from demur.store.events import Events
+from demur.store.tables import (
+    decisions,
+    guards,
+    is_audited,
+    is_case,
+    is_repeat,
+    labels,
+    of_decision,
+    with_labels,
+)
+from demur.store.totals import read_totals
+
+_STANDING = 0  # Its row's number. The rules that decisions name are numbered from 1.
+_LAST_ID = "g"  # Sorts after every decision's id.
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far the log has got. While this stays the same, so does the evidence."""
+
+    event: int
+    decision_id: str | None
+
+
+class Standing(BaseModel):
+    """The result of the last look at the evidence."""
+
+    turn: int  # Counts the looks.
+    progress: Progress
+    model_version: str
+    policy_version: int
+    guard: GuardState
+    number: int  # Of the rule, or 0 before there has been one.
+    promise: Promise
+    cleared: str | None = None  # A model that recent cases have cleared of this one's trouble.
+
+
+class Guards:
+    def __init__(self, database: Database, name: str) -> None:
+        self._database = database
+        self._name = name
+        self._state = select(guards.c.state).filter_by(name=name, number=_STANDING)
+
+    def poll(self, known: Standing | None) -> tuple[Standing | None, Progress]:
+        """Return the standing, which is `known` itself unless it has changed."""
+        newest = select(func.max(decisions.c.decision_id)).where(decisions.c.name == self._name)
+        with self._database.transaction() as connection:
+            progress = Progress(
+                read_totals(connection, self._name).events, connection.scalar(newest)
+            )
+            stored = connection.scalar(self._state)
+        if stored and known and stored["turn"] == known.turn:
+            return known, progress
+        return Standing.model_validate(stored) if stored else None, progress
+
+    def save(
+        self, standing: Standing, *, is_new_rule: bool = False, change: PolicyChange | None = None
+    ) -> bool:
+        """Return False, and store nothing, if another process has taken this turn."""
+        row = {
+            "name": self._name,
+            "time": datetime.now(UTC),
+            "model_version": standing.model_version,
+            "policy_version": standing.policy_version,
+        }
+        with self._database.exclusive() as connection:
+            stored = connection.scalar(self._state)
+            if stored and stored["turn"] >= standing.turn:
+                return False
+            present = {
+                "number": _STANDING,
+                "state": standing.model_dump(mode="json"),
+                "change": None,
+            }
+            connection.execute(self._database.upsert(guards), row | present)
+            if is_new_rule:
+                state = to_jsonable_python(standing.guard)
+                entry = change and change.model_dump(mode="json")
+                numbered = {"number": standing.number, "state": state, "change": entry}
+                connection.execute(guards.insert(), row | numbered)
+            if change:
+                events = Events(self._database, self._name)
+                events.add(connection, "promise.changed", [standing.promise.model_dump()])
+        return True
+
+    def evidence(
+        self,
+        model_version: str,
+        classes: Sequence[str],
+        rule: Rule,
+        due: datetime,
+        *,
+        with_probabilities: bool,
+    ) -> Evidence:
+        """Read the window. Each query is of a bounded range, so the log's size does not matter."""
+        id, index = decisions.c.decision_id, {label: i for i, label in enumerate(classes)}
+        scores = select(decisions.c.best_candidate, decisions.c.u_score, decisions.c.reason).where(
+            decisions.c.name == self._name, decisions.c.model_version == model_version, ~is_repeat
+        )
+        labelled = scores.select_from(with_labels).add_columns(
+            id,
+            decisions.c.audit_probability,
+            labels.c.reviewed,
+            *(
+                (decisions.c.probabilities, decisions.c.confidence)
+                if with_probabilities
+                else (null(),)
+            ),
+        )
+        with self._database.transaction() as connection:
+
+            def newest(
+                query: Select[Any], kind: ColumnElement[bool], count: int, *between: str
+            ) -> tuple[Sequence[Row[Any]], str]:
+                """So many of a kind, after one id and up to another, and the id before them."""
+                within = decisions.c.name == self._name, kind, id > between[0], id <= between[1]
+                before = select(id).where(*within).order_by(id.desc()).offset(count).limit(1)
+                start = connection.scalar(before) or between[0]
+                query = query.where(kind, id > start, id <= between[1])
+                return connection.execute(query.order_by(id)).all(), start
+
+            last = self._last_labelled(connection)
+            complete, start = newest(labelled, is_case, WINDOW_CASES, "", last)
+            older, _ = newest(labelled, is_audited, WINDOW_AUDITS, "", start)
+            pending, _ = newest(labelled, is_case, NEWEST_CASES, last, _LAST_ID)
+            recent, _ = newest(scores, id.is_not(None), NEWEST_DECISIONS, "", _LAST_ID)
+
+        rows = [*older, *complete, *pending]
+        cases = _scores(rows, index, ("unfamiliar",), with_probabilities=with_probabilities)
+        label = [UNLABELLED if row[5] is None else index.get(row[5], -1) for row in rows]
+        return Evidence(
+            cases=cases.labelled(label),
+            certified=rule.answers(cases),
+            audit_chance=np.array([row[4] or 0.0 for row in rows]),
+            time=np.array([int(row[3][:14], 16) for row in rows]) / 1e6,
+            recent=_scores(recent, index, ("unfamiliar", "possible_miss")),
+            complete_from=len(older),
+            due=due.timestamp(),
+        )
+
+    def _last_labelled(self, connection: Connection) -> str:
+        is_of_case = select(decisions.c.name).where(of_decision(labels), is_case).exists()
+        query = select(labels.c.decision_id).where(
+            labels.c.name == self._name, labels.c.reviewed.is_not(None), is_of_case
+        )
+        return connection.scalar(query.order_by(labels.c.decision_id.desc()).limit(1)) or ""
+
+
+def _scores(
+    rows: Sequence[Row[Any]],
+    index: dict[str, int],
+    set_aside: tuple[str, ...],
+    *,
+    with_probabilities: bool = False,
+) -> Scores:
+    """Rows are read by place, which is many times quicker than by name."""
+    predicted = np.array([index[row[0]] for row in rows], np.int64)
+    u_score = np.nan_to_num(np.array([row[1] for row in rows], np.float64), nan=np.inf)
+    unfamiliar = np.array([row[2] in set_aside for row in rows], np.bool_)
+    absent = np.full(len(rows), np.nan)
+    confidence, probabilities = absent, np.empty((len(rows), 0))
+    if with_probabilities:
+        confidence = np.array([row[7] or 0 for row in rows], np.float64)
+        probabilities = shared_doubt(predicted, confidence, len(index))
+        is_kept = np.array([row[6] is not None for row in rows], np.bool_)
+        kept = np.frombuffer(b"".join(row[6] or b"" for row in rows), "<f4")
+        probabilities[is_kept] = kept.reshape(-1, len(index))
+    return Scores(probabilities, predicted, u_score, confidence, absent, absent, unfamiliar)

@@ -1,0 +1,194 @@
+"""The guard in real servers. The tests play the reviewers, and so choose the error."""
+
+import itertools
+import random
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+
+from demur.bundle import read_bundle, write_bundle
+from running import FRAUD_BUNDLE, LOANS_BUNDLE, decide, serve, wait_until
+from synthetic import loans, payments
+
+POLICY = {"max_error": 0.15, "audit_rate": 1}
+SEEDS = itertools.count(100)
+
+
+def traffic(client, count, rows=loans):
+    fields = ("id", "outcome", "kind")
+    return decide(
+        client,
+        [{k: v for k, v in row.items() if k not in fields} for row in rows(count, next(SEEDS))],
+    )
+
+
+def send(client, labels, **fields):
+    items = [{"decision_id": d["decision_id"], "label": label, **fields} for d, label in labels]
+    for start in range(0, len(items), 500):
+        client.post("/feedback", json={"items": items[start : start + 500]}).raise_for_status()
+
+
+def review(client, decisions, error=0.0, **fields):
+    """Label the cases, of which about this share contradict the model."""
+    draws = random.Random(0)
+    cases = [each for each in decisions if each["abstained"] or each["audit"]]
+    send(client, [(d, d["candidates"][draws.random() < error]["label"]) for d in cases], **fields)
+
+
+def promise(client):
+    return client.get("/policy", headers={"connection": "close"}).json()["promise"]
+
+
+def becomes(client, state):
+    wait_until(lambda: promise(client)["state"] == state, 60, f"the state {state}")
+    return promise(client)
+
+
+def guarded(decisions):
+    return sum(each["reason"] == "guarded" for each in decisions) / len(decisions)
+
+
+def put(client, **changes):
+    return client.put("/policy", json=POLICY | changes).raise_for_status().json()
+
+
+def tighten(client):
+    decisions = traffic(client, 200)
+    review(client, decisions, error=0.6)
+    becomes(client, "tightened")
+    return decisions
+
+
+def test_the_guard_tightens_and_lets_go(database):
+    with serve(LOANS_BUNDLE, DEMUR_DATABASE=database) as client:
+        assert promise(client) is None
+        state = put(client)
+        assert state["promise"]["state"] == "unwatched"
+        assert state["effective"]["certified"]
+        review(client, traffic(client, 200), error=0.03)
+        (target,) = becomes(client, "holding")["targets"]
+        assert target["lower"] < target["audited"] < target["upper"] < target["limit"] == 0.15
+        assert sum(span["audits"] for span in target["history"]) == target["audits"] > 100
+
+        tighten(client)
+        assert not client.get("/policy").json()["effective"]["certified"]
+        decisions = traffic(client, 200)
+        assert guarded(decisions) > 0.5
+        for each in decisions:
+            assert each["abstained"] == (each["u_score"] > each["threshold"])
+            if each["reason"] == "guarded":
+                assert each["u_score"] <= state["effective"]["threshold"]
+        review(client, decisions)
+        wait_until(
+            lambda: review(client, traffic(client, 100)) or promise(client)["state"] == "holding"
+        )
+        assert guarded(traffic(client, 200)) == 0
+        assert client.get("/policy").json()["effective"]["certified"]
+
+        changes = client.get("/policy/history").json()["changes"]
+        states = [each["promise"]["state"] for each in changes if each["author"] == "guard"]
+        assert states == ["holding", "tightened", "holding"]
+        assert changes[-1]["version"] == state["version"]
+        assert client.log().count("The promise is tightened") == 1
+
+
+def test_workers_share_one_state_which_outlives_a_restart_and_a_new_audit_rate(tmp_path):
+    file = tmp_path / "demur.db"
+    with serve(LOANS_BUNDLE, "--workers", 2, DEMUR_DATABASE=f"sqlite:///{file}") as client:
+        put(client)
+        tighten(client)
+        wait_until(lambda: len({str(promise(client)) for _ in range(20)}) == 1)
+        before = promise(client)
+        changed = put(client, audit_rate=0.05)["promise"]
+        assert (changed["state"], changed["since"]) == ("tightened", before["since"])
+        assert changed["certified_at"] == before["certified_at"]
+        assert changed["audit_rate"] > 0.1
+        client.headers["connection"] = "close"
+        assert all(guarded(traffic(client, 30)) > 0.3 for _ in range(10))
+        assert client.log().count("The promise is tightened") == 1
+
+    with serve(LOANS_BUNDLE, DEMUR_DATABASE=f"sqlite:///{file}") as client:
+        decisions = traffic(client, 200)
+        assert guarded(decisions) > 0.5
+        assert promise(client)["since"] == before["since"]
+        one = next(each for each in decisions if each["reason"] == "guarded")
+        number = client.get(f"/decisions/{one['decision_id']}").json()["guard"]
+
+    with closing(sqlite3.connect(file)) as stored:
+        ceilings = "SELECT state ->> '$.stances[0].ceilings' FROM guards WHERE number = ?"
+        assert repr(one["threshold"]) in stored.execute(ceilings, [number]).fetchone()[0]
+        assert stored.execute("SELECT type FROM events").fetchall().count(("promise.changed",)) == 1
+
+
+def test_complaints_do_not_count_and_corrections_do():
+    with serve(LOANS_BUNDLE) as client:
+        put(client)
+        decisions = traffic(client, 200)
+        review(client, decisions)
+        audits = becomes(client, "holding")["targets"][0]["audits"]
+        review(client, traffic(client, 100), error=1, source="complaint")
+        assert put(client)["promise"]["targets"][0]["audits"] == audits
+        assert promise(client)["state"] == "holding"
+
+        review(client, decisions, error=0.6)
+        becomes(client, "tightened")
+        review(client, decisions)
+        becomes(client, "holding")
+
+
+def test_repeats_do_not_count():
+    with serve(LOANS_BUNDLE) as client:
+        put(client)
+        row = {"age": 75, "income": 90000, "job": "nurse", "branch": "007"}
+        body = {"features": row, "id": "again"}
+        review(client, [client.post("/predict", json=body).json() for _ in range(40)], error=1)
+        found = put(client)["promise"]
+        assert (found["state"], found["targets"][0]["audits"]) == ("unwatched", 1)
+
+
+def test_without_the_guard_the_promise_is_broken_and_the_rule_stays():
+    with serve(LOANS_BUNDLE) as client:
+        put(client)
+        tighten(client)
+        state = put(client, guard=False)
+        assert (state["promise"]["state"], state["effective"]["certified"]) == ("broken", False)
+        assert guarded(traffic(client, 200)) == 0
+        assert put(client)["promise"]["state"] == "tightened"
+        assert guarded(traffic(client, 200)) > 0.5
+
+
+def test_a_miss_rate_is_guarded():
+    with serve(FRAUD_BUNDLE, "--coverage", 0.8) as client:
+        client.put("/policy", json={"max_miss": {"fraud": 0.2}, "audit_rate": 1}).raise_for_status()
+        decisions = traffic(client, 400, payments)
+        send(client, zip(decisions, itertools.cycle(["fine", "fraud"]), strict=False))
+        (target,) = becomes(client, "tightened")["targets"]
+        assert target["label"] == "fraud"
+        assert target["lower"] > 0.2
+        later = traffic(client, 200, payments)
+        assert guarded(later) > 0.2
+        assert all(
+            d["candidates"][0]["label"] != "fraud" for d in later if d["reason"] == "guarded"
+        )
+
+
+def test_doubt_carries_over_to_a_new_model_until_labels_clear_it(tmp_path):
+    bundle = read_bundle(LOANS_BUNDLE)
+    manifest = bundle.manifest.model_copy(update={"settings": {"seed": 1}})
+    write_bundle(replace(bundle, manifest=manifest), tmp_path / "next", lambda _: "")
+    current = tmp_path / "current"
+    current.symlink_to(LOANS_BUNDLE)
+    with serve(current) as client:
+        put(client)
+        tighten(client)
+        current.unlink()
+        current.symlink_to(tmp_path / "next")
+        state = client.post("/model/reload").raise_for_status().json()
+        assert state["effective"]["model_version"] != bundle.version
+        assert (state["promise"]["state"], state["effective"]["certified"]) == ("tightened", False)
+        decisions = traffic(client, 200)
+        assert guarded(decisions) > 0.5
+        review(client, decisions)
+        wait_until(
+            lambda: review(client, traffic(client, 100)) or promise(client)["state"] == "holding"
+        )
