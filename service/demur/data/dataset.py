@@ -101,11 +101,6 @@ class Dataset:
         path = self.path.resolve()
         return f"{path.parent.name}/{path.name}" if path.is_dir() else path.name
 
-    def group_as_written(self, row: int) -> str | None:
-        """Unlike `groups`, in which 1 and 1.0 are the same."""
-        cells = self.columns.get(self.group or "") or self.other_columns.get(self.group or "")
-        return (str(cells[row]) or None) if cells else self.groups[row]
-
     def locate(self, row: int) -> str:
         """Say where an input is, for a message."""
         return f"row {self.ids[row]}" if self.ids[row].isdigit() else self.ids[row]

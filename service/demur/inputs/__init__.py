@@ -10,6 +10,7 @@ from demur.inputs.encoded import Batch, Encoded, InputWarning
 from demur.inputs.image.decoding import ImageSource
 from demur.inputs.image.schema import ImageSchema
 from demur.inputs.kind import InputKind
+from demur.inputs.table.cells import as_category, name_key, plain_value
 from demur.inputs.table.columns import Column
 from demur.inputs.table.frames import Frame, frame_columns, is_frame
 from demur.inputs.table.schema import TableSchema
@@ -24,7 +25,11 @@ __all__ = [
     "InputSchema",
     "InputWarning",
     "TableSchema",
+    "as_category",
     "columns_of",
+    "name_key",
+    "plain_value",
+    "several",
 ]
 
 Input = ImageSource | Mapping[str, object]

@@ -23,16 +23,18 @@ _SAMPLE = 20_000
 _FEWEST_SWALLOWED = 3
 
 
-def split_text(path: Path, text: str, column: str | None) -> _Rows:
-    """A file in which this `column` has a line to itself has no other. `path` is for messages."""
+def split_text(path: Path, text: str, only_column: str | None) -> _Rows:
+    """If the name of the only column that is wanted has a line to itself, there is no other."""
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
     if declared := _DECLARED_DELIMITER.match(text):
         return _parse(path, text[declared.end() :], declared[1])
-    top = (name_key(line.strip('"')) for line in text[:_SAMPLE].splitlines()[:5])
-    if column and name_key(column) in top:
+    top = (name_key(line.strip('"')) for line in text[:_SAMPLE].splitlines()[:10])
+    if only_column and name_key(only_column) in top:
         return _parse(path, text, _NO_DELIMITER)
     rows = _parse(path, text, " " if _R_HEADER.match(text) else _sniff(text))
-    if all(len(row) <= 1 for row in rows):
+    widths = [len(row) for row in rows[:200] if row]
+    if widths.count(1) > 0.75 * len(widths):  # One column, with a comma here and there.
+        rows = _parse(path, text, _NO_DELIMITER)
         inner = "\n".join(row[0] for row in rows if row)
         if lines := _one_row_a_line(inner, _sniff(inner)):
             logger.warning("%s has each row saved as one quoted cell; reading inside them", path)

@@ -43,14 +43,21 @@ class Grid:
     frame: Frame | None = None
 
 
-def read_grid(source: Source, column: str | None = None, parts: Sequence[Path] = ()) -> Grid:
-    """Of a workbook, read the first sheet with this `column`. Of a folder, any `parts` alone."""
+def read_grid(
+    source: Source, column: str = "", *, is_enough: bool = False, parts: Sequence[Path] = ()
+) -> Grid:
+    """A wanted `column` helps to find the table, more so if it `is_enough` by itself.
+
+    Of a folder, any `parts` are read alone.
+    """
     if not isinstance(source, Path):
         return _read_frame(source)
     try:
         if source.suffix.lower() == ".xlsx":
             return _read_workbook(source, column)
-        return _read_parquet(source, parts) if is_parquet(source) else _read_text(source, column)
+        if is_parquet(source):
+            return _read_parquet(source, parts)
+        return _read_text(source, column if is_enough else None)
     except OSError as error:
         raise DataError(f"cannot read {source}: {error.strerror or error}") from error
     except ImportError as error:
@@ -72,7 +79,8 @@ def is_parquet(path: Path) -> bool:
     """A file, or a folder of parts as Spark or Hugging Face lays one out."""
     if not path.is_dir():
         return path.suffix.lower() == ".parquet"
-    return any(chain(*map(path.glob, ("*.parquet", "*=*/**/*.parquet", "*/*-of-*.parquet"))))
+    layouts = ("*", "*=*/**/*", "data/*", "*/*-of-*")
+    return any(any(path.glob(f"{layout}.parquet")) for layout in layouts)
 
 
 def decode(path: Path, content: bytes) -> str:
@@ -145,7 +153,7 @@ def _read_parquet(path: Path, parts: Sequence[Path]) -> Grid:
     )
 
 
-def _read_text(path: Path, column: str | None) -> Grid:
+def _read_text(path: Path, only_column: str | None) -> Grid:
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         text = decode(path, file.read().removesuffix(b"\x1a"))
     if _JSON_START.match(text) or ".jsonl" in path.suffixes:
@@ -157,7 +165,7 @@ def _read_text(path: Path, column: str | None) -> Grid:
         )
         return Grid(path, [("label", "text"), *rows])
     text = text.replace("\0", " ").replace("\r\r\n", "\n")
-    return Grid(path, [*split_text(path, text, column)], is_sheet=True)
+    return Grid(path, [*split_text(path, text, only_column)], is_sheet=True)
 
 
 def _read_json(path: Path, text: str) -> list[Row]:
@@ -182,7 +190,7 @@ def _json_object(line: str) -> object:
         return None
 
 
-def _read_workbook(path: Path, column: str | None) -> Grid:
+def _read_workbook(path: Path, column: str) -> Grid:
     """With openpyxl, since calamine cannot tell an empty cell from a formula that has no value."""
     import openpyxl
     from openpyxl.utils.escape import unescape
@@ -190,7 +198,7 @@ def _read_workbook(path: Path, column: str | None) -> Grid:
     def rank(sheet: Any) -> tuple[bool, bool]:
         top = [[c for c in row if c is not None] for row in islice(sheet.values, HEADER_ROWS)]
         names = {name_key(str(cell)) for row in top for cell in row}
-        return name_key(column or "") in names, sum(len(row) > 1 for row in top) > 1
+        return name_key(column) in names, sum(len(row) > 1 for row in top) > 1
 
     sheets = openpyxl.load_workbook(path, data_only=True).worksheets
     sheet = max(sheets, key=rank)

@@ -21,7 +21,8 @@ _SAMPLE = 200
 
 def usual_width(rows: Sequence[Row]) -> int:
     widths = Counter(map(len, filter(count_filled, rows[:_SAMPLE])))
-    return max(widths, key=lambda width: (widths[width], width), default=0)
+    # Lines of one cell may be notes, and outnumber the rows of a short table.
+    return max(widths, key=lambda width: (width > 1, widths[width], width), default=0)
 
 
 def split_header(path: Path, rows: list[Row], column: str | None) -> tuple[Row, list[Row]]:
@@ -45,11 +46,8 @@ def numbered_cases(path: Path, names: Sequence[str], rows: list[Row]) -> dict[in
     """Number the rows below a header from 1. One that is no case is left out, with its number."""
     width = _filled_width([names, *rows[:_SAMPLE]])
     if width == 1:  # An empty row is an empty value, and no title or footer could be told.
-        last = max((at for at, row in enumerate(rows) if row), default=-1)
-        blank = [""] * len(names)
-        return {
-            at + 1: row if count_filled(row) else blank for at, row in enumerate(rows[: last + 1])
-        }
+        end = max((at + 1 for at, row in enumerate(rows) if row), default=0)
+        return {n: row or [""] * len(names) for n, row in enumerate(rows[:end], start=1)}
     end = _footer_start(rows, width)
     if any(map(count_filled, rows[end:])):
         logger.warning("%s: skipped the footer %s", path, _quoted(rows[end:]))
@@ -66,18 +64,23 @@ def _filled_width(rows: Sequence[Row]) -> int:
 
 
 def _is_note(row: Row, width: int) -> bool:
-    """Whether it is a comment, or fills at most half of the table's width and not its end."""
-    if str(_leading(row)).startswith("#") and len(row) < width:
+    """Whether it fills at most half of the table's width and not its end, or reads as a note."""
+    word, filled = str(_leading(row)), count_filled(row)
+    if (word.startswith("#") and len(row) < width) or (word.endswith(":") and filled == 2):
         return True
-    return 2 * count_filled(row) <= width and (len(row) < width or row[-1] == "")
+    return 2 * filled <= width and (len(row) < width or row[-1] == "")
 
 
 def _footer_start(rows: list[Row], width: int) -> int:
     """A footer is notes in words that follow an empty row, or that cannot be rows of the table."""
+
+    def may_belong(row: Row) -> bool:
+        word = str(_leading(row))
+        is_odd = len(row) < width or _is_note(row, width) or _TOTAL.fullmatch(word)
+        return bool(is_odd) and not read_amount(word)
+
     start = len(rows)
-    while start > max(1, len(rows) - HEADER_ROWS) and _is_note(rows[start - 1], width):
-        if read_amount(str(_leading(rows[start - 1]))):
-            break
+    while start > max(1, len(rows) - HEADER_ROWS) and may_belong(rows[start - 1]):
         start -= 1
     above = [row for row in rows[max(0, start - _SAMPLE) : start] if len(row) >= width]
     is_spaced = not all(map(count_filled, rows[max(0, start - 2) : start]))
@@ -116,10 +119,8 @@ def _rows_that_are_no_cases(names: tuple[str, ...], rows: dict[int, Row]) -> dic
     if whole[0] == min(rows) and _holds_units(rows[whole[0]], of_numbers):
         found[whole[0]] = "units"
     worded = [n for n in whole if _TOTAL.fullmatch(str(rows[n][0] or _leading(rows[n])))]
-    # Where many rows begin so, the word is a category.
-    if len(worded) <= max(2, len(rows) / 4) and all(
-        _holds_totals(rows[n], of_numbers) for n in worded
-    ):
+    is_category = len(worded) > max(2, len(rows) / 4)
+    if not is_category and all(_holds_totals(rows[number], of_numbers) for number in worded):
         found |= dict.fromkeys(worded, "totals")
     return found
 
@@ -129,7 +130,7 @@ def _holds_units(row: Row, of_numbers: list[bool]) -> bool:
     above = [str(cell) for cell, is_numeric in zip(row, of_numbers, strict=False) if is_numeric]
     words = [text for text in above if not is_missing_number(text) and as_truth(text) is None]
     if any(read_amount(text) or len(text) > _LONGEST_UNIT for text in above) or not words:
-        return False
+        return set(row) == {"", "-"}
     return len(words) > 1 or sum(not is_missing_number(str(cell)) for cell in row) == 1
 
 

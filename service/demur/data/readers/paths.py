@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 # id, customer_id, "Order ID", PassengerId, id_client, uuid and the like, but not paid or VALID.
 ID_NAME = re.compile(r"(?i:([\w .-]*[_ .-])?(uu|gu)?id|id[_ ][\w ]+)|\w*[a-z0-9]I[dD]")
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx", ".gz", ".jsonl")
+_TABLES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx", ".gz", ".jsonl")
 _USUAL_TARGETS = ("label", "target", "class")
 
 
@@ -52,7 +52,7 @@ def read_for_training(
         return _read_many_files(source, "train", group)
     if not is_grid(source):
         raise DataError(f"{source} is one image; give a folder with a subfolder for each class")
-    grid = _read_part(source, target, "train")
+    grid = read_grid(source, target or "", parts=_files_of(source, "train"))
     if not drop and is_image_list(grid):
         dataset = by_patient_if_known(read_image_list(grid, target, group))
     else:
@@ -90,7 +90,7 @@ def read_for_model(
         dataset = _read_rows(source, schema, part, group, classes)
     else:
         assert isinstance(schema, ImageSchema)
-        dataset = _read_images(list_if_export(source), schema, part, group)
+        dataset = _read_images(list_if_export(source), schema.target, part, group)
     if dataset.kind is not type(schema):
         raise DataError(f"this model takes {schema.plural}, but {dataset.path} holds none")
     return dataset
@@ -117,22 +117,20 @@ def held_out_parts(source: Source) -> list[Path]:
     return [source] if source.suffix.lower() == ".npz" and has_test_part(source) else []
 
 
-def _read_part(source: Source, column: str | None, part: Part | None) -> Grid:
+def _files_of(source: Source, part: Part | None) -> list[Path]:
+    """Empty unless it is a folder of Parquet files that are named after splits."""
     if not isinstance(source, Path) or not source.is_dir():
-        return read_grid(source, column)
+        return []
     splits = find_splits(source)
-    if part and len(set(splits.values())) > 1:
-        return read_grid(source, column, choose_part(source, splits, part))
-    return read_grid(source, column, list(splits))
+    is_split = len(set(splits.values())) > 1
+    return choose_part(source, splits, part) if part and is_split else list(splits)
 
 
 def _read_images(
-    source: Source, schema: ImageSchema, part: Part | None, group: str | None
+    source: Source, target: str | None, part: Part | None, group: str | None
 ) -> Dataset:
-    if not isinstance(source, Path) or (
-        source.suffix.lower() in _TABLE_SUFFIXES and source.is_file()
-    ):
-        listed = read_image_list(read_grid(source), schema.target if part else None, group)
+    if not isinstance(source, Path) or (source.is_file() and source.suffix.lower() in _TABLES):
+        listed = read_image_list(read_grid(source), target if part else None, group)
         return by_patient_if_known(listed) if part else listed
     if holds_images(source):
         return _read_many_files(source, part, group)
@@ -161,11 +159,10 @@ def _read_rows(
             raise DataError(f"this model takes rows of a table, but {source} is not a table")
         _check_has_no_groups(source, group)
         return read_folder(source, part, schema.names[0])
-    grid = _read_part(source, schema.required[0], part)
-    path, table = (
-        grid.path,
-        make_table(grid, _names_without_header(grid, schema), schema.required[0]),
-    )
+    first, *others = schema.required
+    grid = read_grid(source, first, is_enough=not others, parts=_files_of(source, part))
+    path, names = grid.path, _names_without_header(grid, schema)
+    table = make_table(grid, names, first)
     expected = (table.find(group or ""), weight_column(table.columns))
     unknown = [name for name in table.columns if not schema.resolve(name) and name not in expected]
     absent = [name for name in schema.required if not table.find(name)]
@@ -176,9 +173,8 @@ def _read_rows(
         logger.warning("%s has no column %r, so that text is taken as empty", path, name)
         table = replace(table, columns=table.columns | {name: [""] * len(table.numbers)})
     # A name that training saw twice as well is not in doubt.
-    table = replace(
-        table, repeats={n: e for n, e in table.repeats.items() if not schema.resolve(f"{e}.1")}
-    )
+    repeats = {own: name for own, name in table.repeats.items() if not schema.resolve(f"{name}.1")}
+    table = replace(table, repeats=repeats)
     if unknown := [name for name in unknown if not ID_NAME.fullmatch(name)]:
         logger.warning("Ignoring columns that the model does not know: %s", listing(unknown))
     features = [table.require(name) for name in schema.names]

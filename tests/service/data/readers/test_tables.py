@@ -279,3 +279,19 @@ def test_a_folder_of_text_files_is_a_table(tmp_path):
 def test_a_long_first_cell_does_not_hide_the_delimiter(write):
     text = 'Well, he said ""no""\n' * 2000
     assert read(write("text;label\n" + f'"{text}";a\n' * 2)).labels == ["a", "a"]
+
+
+@pytest.mark.parametrize("footer", ["A\nB\nC\nD\n", "Total,2\nMade by:,Al\n"])
+def test_a_short_table_is_found_between_longer_notes(write, footer):
+    dataset = read(write("label\nMade by:,Al\n\ntext,label\nhi,a\nbye,b\n\n" + footer))
+    assert dataset.labels == ["a", "b"]
+
+
+def test_messages_without_a_header_keep_their_commas(write):
+    messages = ["hi", "well; no, yes", "bye", "so long", "thanks"]
+    model = TEXTS.changed(
+        columns=[TextColumn(name="c2", has_missing=False)], target="c1", has_header=False
+    )
+    assert (
+        read_for_model(write("\n".join(messages)), model, labelled=False).columns["c2"] == messages
+    )
