@@ -32,7 +32,7 @@ from demur.contract.review import (
     Source,
     Stored,
 )
-from demur.inputs.table.cells import plain_value
+from demur.inputs import plain_value
 
 _POLL_SECONDS = 1
 

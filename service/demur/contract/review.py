@@ -7,8 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, 
 from demur.contract.closed import Closed
 from demur.contract.decision import Candidate
 from demur.contract.policy import NO_NUL, Author, Note, Policy, Time
-from demur.inputs import InputSchema, InputWarning
-from demur.inputs.table.cells import as_category
+from demur.inputs import InputSchema, InputWarning, as_category
 
 MAX_ITEMS = 1000  # Of labels in one request, and of decisions in one page.
 

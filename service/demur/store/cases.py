@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, exists, func, select
+from sqlalchemy import Connection, Row, bindparam, exists, func, select
 
 from demur.contract.decision_ids import earliest_id, time_of
 from demur.contract.quality import Backlog
@@ -32,6 +32,13 @@ from demur.store.totals import add_to_totals, read_totals
 
 _ID = decisions.c.decision_id
 _HAS_INPUT = exists().where(of_decision(inputs), is_kept)
+_ORIGINALS = (
+    select(
+        decisions.c.repeat_key, _ID, (_HAS_INPUT | labels.c.label.is_not(None)).label("is_whole")
+    )
+    .select_from(with_labels)
+    .where(decisions.c.name == bindparam("name"), decisions.c.repeat_key.in_(bindparam("keys")))
+)
 _NEARLY_FULL = 0.95
 _RECORD_BYTES = 1000  # About, with its indexes.
 
@@ -54,11 +61,14 @@ class Cases:
         self._max_input_bytes = max_input_bytes
         self._logged = select().select_from(with_labels).where(decisions.c.name == name)
 
-    def add(self, cases: Sequence[NewCase], since: datetime, dropped: int = 0) -> set[str]:
+    def add(
+        self, cases: Sequence[NewCase], since: datetime, dropped: int, *, are_told: bool
+    ) -> set[str]:
         """Log and queue the cases, and return the ids of those that found no room.
 
         Safe to repeat. `since` is the time of the oldest case that has not expired, and `dropped`
-        counts others that were lost on the way here.
+        counts others that were lost on the way here. If no caller has been told of these yet, none
+        can have a label.
         """
         name, insert = self._name, self._database.insert
         size = sum(_RECORD_BYTES + case.input_bytes for case in cases)
@@ -68,7 +78,7 @@ class Cases:
                 add_to_totals(connection, name, lost=len(cases) + dropped)
                 return {case.row.decision_id for case in cases}
             first = self._originals(connection, cases, since)
-            is_labelled = self._labelled_ahead(connection, cases)
+            is_labelled = self._labelled_ahead(connection, cases) if are_told else {}
             room = (self._max_input_bytes or 0) - read_totals(connection, name).input_bytes
             rows, kept, waiting, repeats, lost = [], [], [], [], set()
             for row, key, input in cases:
@@ -99,7 +109,8 @@ class Cases:
                 input_bytes=sum(size for _, _, size, *_ in kept),
                 lost=len(lost) + dropped,
             )
-            self._share_labels(connection, repeats)
+            if repeats:
+                self._share_labels(connection, repeats)
         return lost
 
     def backlog(self, since: datetime) -> Backlog:
@@ -154,15 +165,11 @@ class Cases:
         self, connection: Connection, cases: Sequence[NewCase], since: datetime
     ) -> dict[str | None, str]:
         """By repeat key, the earlier cases that have a label or can still get one."""
-        query = self._logged.add_columns(
-            decisions.c.repeat_key,
-            _ID,
-            (_HAS_INPUT | labels.c.label.is_not(None)).label("is_whole"),
-        )
         keys = [case.repeat_key for case in cases if case.repeat_key]
+        found = connection.execute(_ORIGINALS, {"name": self._name, "keys": keys}) if keys else ()
         return {
             row.repeat_key: row.decision_id
-            for row in rows_with(connection, query, decisions.c.repeat_key, keys)
+            for row in found
             if row.decision_id > earliest_id(since) and (row.is_whole or not self._max_input_bytes)
         }
 

@@ -109,7 +109,6 @@ decisions = Table(
     Column("lost", Boolean),  # True for a case whose input could not be stored.
     sqlite_with_rowid=False,
 )
-answer = decisions.c.prediction
 is_referred = decisions.c.reason.is_not(None)
 is_audited = decisions.c.audit_probability.is_not(None)
 is_case = is_referred | is_audited  # One for a reviewer.

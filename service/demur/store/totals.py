@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from demur.store.tables import totals
 
@@ -16,13 +16,18 @@ class Totals(NamedTuple):
     events: int  # The number of the last.
 
 
-_COLUMNS = [totals.c[name] for name in Totals._fields]
+# Built once, since callers wait for them.
+_OURS = totals.c.name == bindparam("service")
+_READ = select(*totals.c[Totals._fields]).where(_OURS)
+_ADD = totals.update().where(_OURS)
+_ADD = _ADD.values({key: totals.c[key] + bindparam(f"more_{key}") for key in Totals._fields})
 
 
 def read_totals(connection: Connection, name: str) -> Totals:
-    return Totals(*connection.execute(select(*_COLUMNS).where(totals.c.name == name)).one())
+    return Totals(*connection.execute(_READ, {"service": name}).one())
 
 
 def add_to_totals(connection: Connection, name: str, **changes: int) -> None:
-    if sums := {key: totals.c[key] + change for key, change in changes.items() if change}:
-        connection.execute(totals.update().where(totals.c.name == name).values(sums))
+    if any(changes.values()):
+        more = {f"more_{key}": changes.get(key, 0) for key in Totals._fields}
+        connection.execute(_ADD, {"service": name, **more})

@@ -28,6 +28,9 @@ logger = logging.getLogger(__name__)
 
 _MAX_WAITING_BYTES = 128 * 2**20  # Of inputs, while the database is down.
 _WARNING_SECONDS = 60
+_BATCHES_A_COMMIT = 3
+_QUIET_SECONDS = 0.002
+_GATHERING_SECONDS = 0.05
 
 
 class DecisionLog(Observer):
@@ -45,6 +48,8 @@ class DecisionLog(Observer):
         self._uncounted_losses = 0  # Until the database can count them.
         self._unconfirmed: dict[str, bool] = {}  # The cases of waiting replies: are they queued?
         self._storing: set[asyncio.Task[None]] = set()
+        self._batches = 0
+        self._gathering: asyncio.Task[None] | None = None
         self._encoders = CapacityLimiter(usable_cpus())
         self._warned_at = -float("inf")
 
@@ -53,6 +58,7 @@ class DecisionLog(Observer):
         return self._answers.is_stuck or self._cases.is_stuck
 
     def observe(self, observation: Observation) -> asyncio.Future[None] | None:
+        self._batches += 1
         answers, cases = [], {}
         for place, decision in enumerate(observation.decisions):
             row = self._row(observation, place)
@@ -113,7 +119,7 @@ class DecisionLog(Observer):
             decision.prediction,
             to_json(decision.warnings).decode() if decision.warnings else "[]",
             candidates,
-            getattr(decided.deployment, "guard_number", None),
+            decided.deployment.guard_number,
             probabilities,
         )
 
@@ -131,12 +137,25 @@ class DecisionLog(Observer):
             self._cases.add(whole, self._settings.max_unwritten_decisions)
         else:
             self._cases.add(whole)
+            if len(observation.decisions) > 1 or len(self._storing) > 1:
+                self._gathering = self._gathering or asyncio.create_task(self._gather())
+                await self._gathering
             with suppress(DatabaseError):
                 await self._cases.flush(unless_stuck=True)
         for place, case in cases.items():
             queued = self._unconfirmed.pop(case.row.decision_id)
             decision = observation.decisions[place]
             observation.decisions[place] = decision.model_copy(update={"queued": queued})
+
+    async def _gather(self) -> None:
+        """A commit costs as much as a batch, so under load let a few batches share one."""
+        started, first = time.monotonic(), self._batches
+        while self._batches < first + _BATCHES_A_COMMIT:
+            seen = self._batches
+            await asyncio.sleep(_QUIET_SECONDS)
+            if self._batches == seen or time.monotonic() > started + _GATHERING_SECONDS:
+                break
+        self._gathering = None
 
     async def _keep(self, schema: InputKind, source: object) -> KeptInput | None:
         try:
@@ -154,7 +173,9 @@ class DecisionLog(Observer):
 
     async def _write_cases(self, cases: Sequence[NewCase]) -> None:
         storage, losses = self._storage, self._uncounted_losses
-        add = partial(storage.cases.add, cases, storage.retention.kept_since(), losses)
+        are_told = any(case.row.decision_id not in self._unconfirmed for case in cases)
+        since = storage.retention.kept_since()
+        add = partial(storage.cases.add, cases, since, losses, are_told=are_told)
         lost = await storage.call(add)
         self._uncounted_losses -= losses
         for case in cases:
