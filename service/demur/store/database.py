@@ -28,7 +28,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects import postgresql, sqlite
 
 from demur.base.errors import DatabaseError, SettingsError
-from demur.store.sqlite_file import SqliteFile
+from demur.store.sqlite_file import SqliteFile, set_statistics
 
 logger = logging.getLogger(__name__)
 
@@ -226,6 +226,8 @@ def _migrate(connection: Connection) -> bool:
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
     command.upgrade(settings, SCHEMA)
+    if connection.dialect.name == "sqlite":
+        set_statistics(connection)
     return True
 
 

@@ -136,10 +136,8 @@ class Labels:
         case_of = {row.decision_id: row.case_id for row in found}
         by_id = defaultdict(list)
         ids = [storable(item.id) for item in items if item.id]
-        # Without the name, which would lead SQLite to read all of that name's rows.
-        for row in rows_with(connection, _FACTS.add_columns(decisions.c.name), decisions.c.id, ids):
-            if row.name == self._name:
-                by_id[row.id].append(row)
+        for row in rows_with(connection, self._facts, decisions.c.id, ids):
+            by_id[row.id].append(row)
 
         named = {}
         for place, item in by_place.items():

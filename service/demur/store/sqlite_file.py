@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from sqlalchemy import URL, create_engine, event
+from sqlalchemy import URL, Connection, create_engine, event, inspect
 
 from demur.base.errors import DatabaseError, SettingsError
 
@@ -134,6 +134,24 @@ class SqliteFile:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.02)
+
+
+def set_statistics(connection: Connection) -> None:
+    """Tell the planner that tables are large, and that `name` and a flag narrow nothing down.
+
+    Left to guess, it takes a name to pick ten rows, and reads a whole log in place of an index.
+    """
+    run = connection.exec_driver_sql
+    run("ANALYZE sqlite_schema")
+    run("DELETE FROM sqlite_stat1")
+    for table in inspect(connection).get_table_names():
+        for index in run(f"PRAGMA index_list({table})").all():
+            rows = 10**5 if index.partial else 10**6
+            columns = [column.name for column in run(f"PRAGMA index_info({index.name})")]
+            matches = [{"name": rows, "has_input": rows // 2}.get(each, 1) for each in columns]
+            stat = " ".join(map(str, [rows, *matches]))
+            run("INSERT INTO sqlite_stat1 VALUES (?, ?, ?)", (table, index.name, stat))
+    run("ANALYZE sqlite_schema")  # Which loads them.
 
 
 def _pragma(connection: sqlite3.Connection, name: str) -> int:

@@ -1,5 +1,6 @@
 import json
 import shutil
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -10,15 +11,19 @@ import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import event
 
+from demur import Client
 from demur.base.errors import SettingsError
 from demur.contract.decision_ids import new_id
+from demur.contract.review import Feedback
 from demur.engine import review_desk
 from demur.store.database import Database
 from demur.store.names import claim_name
 from demur.store.tables import metadata, policy_changes
 from in_process import served_here
 from running import FRAUD_BUNDLE, LOANS_BUNDLE, STORED, free_port, logged, serve, wait_until
+from synthetic import APPLICANT
 
 
 def test_migrations_that_race_give_the_declared_schema(database):
@@ -169,3 +174,29 @@ def test_a_bad_address_is_explained_without_its_password(address, cause, tmp_pat
         Database(address.format(text=text, port=free_port()))
     assert "hunter2" not in str(caught.value)
     assert text.read_text() == "Not a database. " * 50
+
+
+def test_a_reviewers_work_does_not_grow_with_the_log():
+    """In steps of SQLite's machine, which unlike time are the same at every run."""
+
+    def steps_of_a_turn(reviewer):
+        def count(connection, *_):
+            connection.set_progress_handler(lambda: steps.append(threading.get_ident()), 10)
+
+        storage, steps = client.engine.storage, []
+        event.listen(storage.database.file.engine, "checkout", count)
+        claimed = storage.queue.claim(reviewer, [], None, storage.retention.kept_since())
+        label = Feedback(id=claimed.case.id, label=reviewer, reviewer=reviewer, new_class=True)
+        storage.labels.add({"": label}, [], None)
+        event.remove(storage.database.file.engine, "checkout", count)
+        return steps.count(threading.get_ident())
+
+    with (
+        served_here(coverage=0, keep_inputs=True, second_opinion=1e-9) as client,
+        Client(client.base_url) as sender,
+    ):
+        sender.predict([APPLICANT] * 10, ids=range(10))
+        few = steps_of_a_turn("ana")
+        sender.predict([APPLICANT] * 2000, ids=range(10, 2010))
+        sender.send_feedback(dict.fromkeys(range(1, 1000), "late"), by="id")
+        assert steps_of_a_turn("bo") < 1.5 * few
