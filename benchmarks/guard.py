@@ -45,7 +45,9 @@ def until_mapie_warns(run: Replay) -> Flags:
     monitor = RiskMonitoring("accuracy", threshold=limit.rate, warn=False)
     monitor.update(np.zeros(len(audits), np.int64), failed[audits].astype(np.int64))
     warned = audits[monitor.online_risk_lower_bound_sequence_history > limit.rate]
-    return run.certified & (np.arange(len(cases)) < warned.min(initial=len(cases)) + _USUAL.delay)
+    answered = run.certified.copy()
+    answered[warned.min(initial=len(cases)) + _USUAL.delay :] = False
+    return answered
 
 
 def outcome(runs: Sequence[Replay], answered: Callable[[Replay], Flags]) -> str:

@@ -38,7 +38,8 @@ from demur.store.tables import (
 from demur.store.totals import read_totals
 
 _STANDING = 0  # Its row's number. The rules that decisions name are numbered from 1.
-_LAST_ID = "g"  # Sorts after every decision's id.
+
+_Rows = Sequence[Row[Any]]
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ class Guards:
         *,
         with_probabilities: bool,
     ) -> Evidence:
-        """Read the window. Each query is of a bounded range, so the log's size does not matter."""
+        """Read the window. Each query takes a bounded number of rows, whatever the log's size."""
         id, index = decisions.c.decision_id, {label: i for i, label in enumerate(classes)}
         scores = select(decisions.c.best_candidate, decisions.c.u_score, decisions.c.reason).where(
             decisions.c.name == self._name, decisions.c.model_version == model_version, ~is_repeat
@@ -136,21 +137,18 @@ class Guards:
         )
         with self._database.transaction() as connection:
 
-            def newest(
-                query: Select[Any], kind: ColumnElement[bool], count: int, *between: str
-            ) -> tuple[Sequence[Row[Any]], str]:
-                """So many of a kind, after one id and up to another, and the id before them."""
-                within = decisions.c.name == self._name, kind, id > between[0], id <= between[1]
-                before = select(id).where(*within).order_by(id.desc()).offset(count).limit(1)
-                start = connection.scalar(before) or between[0]
-                query = query.where(kind, id > start, id <= between[1])
-                return connection.execute(query.order_by(id)).all(), start
+            def newest(query: Select[Any], count: int, *kind: ColumnElement[bool]) -> _Rows:
+                # A range with two ends would make SQLite pass over the index, and read the log.
+                ids = select(id).where(decisions.c.name == self._name, *kind).correlate(None)
+                query = query.where(id.in_(ids.order_by(id.desc()).limit(count)))
+                return connection.execute(query.order_by(id)).all()
 
             last = self._last_labelled(connection)
-            complete, start = newest(labelled, is_case, WINDOW_CASES, "", last)
-            older, _ = newest(labelled, is_audited, WINDOW_AUDITS, "", start)
-            pending, _ = newest(labelled, is_case, NEWEST_CASES, last, _LAST_ID)
-            recent, _ = newest(scores, id.is_not(None), NEWEST_DECISIONS, "", _LAST_ID)
+            complete = newest(labelled, WINDOW_CASES, is_case, id <= last)
+            first = complete[0].decision_id if complete else ""
+            older = newest(labelled, WINDOW_AUDITS, is_audited, id < first)
+            pending = newest(labelled, NEWEST_CASES, is_case, id > last)
+            recent = newest(scores, NEWEST_DECISIONS)
 
         rows = [*older, *complete, *pending]
         cases = _scores(rows, index, ("unfamiliar",), with_probabilities=with_probabilities)
@@ -174,7 +172,7 @@ class Guards:
 
 
 def _scores(
-    rows: Sequence[Row[Any]],
+    rows: _Rows,
     index: dict[str, int],
     set_aside: tuple[str, ...],
     *,
