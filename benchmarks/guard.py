@@ -56,9 +56,9 @@ def outcome(runs: Sequence[Replay], answered: Callable[[Replay], Flags]) -> str:
     return f"{100 * rate:.1f}, {100 * coverage:.0f}"
 
 
-def drifting_row(stream: Stream, seeds: range, *, with_hard: bool) -> list[str]:
+def drifting_row(stream: Stream, seeds: range) -> list[str]:
     runs = replays(stream, seeds)
-    row = [
+    return [
         stream.name,
         f"{100 * runs[0].limit.rate:g}",
         outcome(runs, lambda run: run.certified),
@@ -66,24 +66,24 @@ def drifting_row(stream: Stream, seeds: range, *, with_hard: bool) -> list[str]:
         outcome(runs, lambda run: run.answered),
         f"{100 * np.mean([run.hindsight() for run in runs]):.0f}",
     ]
-    for reviewers in _HARD.values() if with_hard else ():
-        row.append(outcome(replays(stream, seeds, reviewers), lambda run: run.answered))
-    return row
 
 
-def steady_row(stream: Stream, seeds: range, *, with_hard: bool) -> list[str]:
+def steady_row(stream: Stream, seeds: range) -> list[str]:
     runs = replays(stream, seeds)
     alarms = sum(int(np.sum(run.troubled[1:] & ~run.troubled[:-1])) for run in runs)
-    row = [
+    return [
         stream.name,
         f"{100 * runs[0].limit.rate:g}",
         outcome(runs, lambda run: run.certified),
         outcome(runs, lambda run: run.answered),
         f"{alarms} in {sum(run.audited.sum() for run in runs):,}",
     ]
-    for reviewers in _HARD.values() if with_hard else ():
-        row.append(outcome(replays(stream, seeds, reviewers), lambda run: run.answered))
-    return row
+
+
+def hard_row(stream: Stream, seeds: range) -> list[str]:
+    settings = [replays(stream, seeds, reviewers) for reviewers in _HARD.values()]
+    guarded = (outcome(runs, lambda run: run.answered) for runs in settings)
+    return [stream.name, f"{100 * settings[0][0].limit.rate:g}", *guarded]
 
 
 def overfitted_row(stream: Stream, seeds: range) -> list[str]:
@@ -123,8 +123,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--cache", type=Path, default=Path("dist/guard"), help="For the scores.")
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--hard", action="store_true", help="Add late, missing and wrong labels.")
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--hard", action="store_true", help="Try late, missing and wrong labels.")
     parser.add_argument("--picture", type=Path, help="Draw the first stream here, and no table.")
     options = parser.parse_args()
     # The constants were chosen on seeds below 100.
@@ -132,13 +132,16 @@ def main() -> None:
     if options.picture:
         draw(replays(found["drifting"][0], seeds), options.picture)
         return
-    hard = list(_HARD) if options.hard else []
     print("In percent. A pair is the error, or the miss rate, and the coverage.\n")
+    if options.hard:
+        rows = (hard_row(each, seeds) for each in (*found["drifting"], found["steady"][0]))
+        print_table(["guarded", "Limit", *_HARD], rows)
+        return
     for kind in ("drifting", "held out"):
-        rows = (drifting_row(each, seeds, with_hard=options.hard) for each in found[kind])
-        print_table([kind, "Limit", "Fixed", "MAPIE", "Guarded", "Hindsight", *hard], rows)
-    rows = (steady_row(each, seeds, with_hard=options.hard) for each in found["steady"])
-    print_table(["steady", "Limit", "Fixed", "Guarded", "Alarms in audits", *hard], rows)
+        rows = (drifting_row(each, seeds) for each in found[kind])
+        print_table([kind, "Limit", "Fixed", "MAPIE", "Guarded", "Hindsight"], rows)
+    rows = (steady_row(each, seeds) for each in found["steady"])
+    print_table(["steady", "Limit", "Fixed", "Guarded", "Alarms in audits"], rows)
     rows = (overfitted_row(each, seeds) for each in found["overfitted"])
     print_table(["overfitted", "Limit", "Fixed", "Audits until caught", "At most"], rows)
 

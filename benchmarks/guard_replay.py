@@ -6,7 +6,7 @@ import numpy as np
 
 from demur import Policy
 from demur.base.arrays import Flags, Floats
-from demur.selection.guard import Guard, GuardState, Promised, limits_of
+from demur.selection.guard import Guard
 from demur.selection.guard_evidence import (
     NEWEST_CASES,
     NEWEST_DECISIONS,
@@ -15,6 +15,7 @@ from demur.selection.guard_evidence import (
     WINDOW_CASES,
     Evidence,
 )
+from demur.selection.guard_state import GuardState, Promised, limits_of
 from demur.selection.scores import Outcomes
 from demur.selection.targets import Task, resolve
 

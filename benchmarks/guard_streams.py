@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib import Memory
+from joblib import Memory  # type: ignore[import-untyped]
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -17,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 
 from demur import Policy
 from demur.base.arrays import Floats, Indices
-from demur.selection.scores import Outcomes
+from demur.selection.scores import Outcomes, Scores
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,9 @@ class Scored:
         return replace(self, logits=self.logits * minimize_scalar(loss, bounds=(0.01, 50)).x)
 
     def outcomes(self) -> Outcomes:
-        probabilities = softmax(self.logits, axis=1).astype(np.float32)
-        confidence, absent = softmax(self.logits, axis=1).max(axis=1), np.full(len(self), np.nan)
-        return Outcomes(
-            label=self.label,
+        probabilities, absent = softmax(self.logits, axis=1), np.full(len(self), np.nan)
+        confidence = probabilities.max(axis=1)
+        return Scores(
             predicted=self.logits.argmax(axis=1),
             u_score=1 - confidence,
             confidence=confidence,
@@ -57,7 +57,7 @@ class Scored:
             instance_weight=absent,
             unfamiliar=np.zeros(len(self), np.bool_),
             probabilities=probabilities,
-        )
+        ).labelled(self.label)
 
 
 Parts = tuple[Scored, Scored]  # Cases like the training data, and those that come later.
@@ -104,7 +104,7 @@ def overfitted(path: Path) -> Parts:
 def vowels(path: Path) -> Parts:
     """Tell vowels from other letters. U is seen only later."""
     rows = pd.read_csv(path).sort_values("letter", key=lambda letter: letter == "U", kind="stable")
-    label = rows["letter"].isin(list("AEIOU")).to_numpy(np.int64)
+    label = np.where(rows["letter"].isin(list("AEIOU")), 1, 0)
     return boosted(rows.drop(columns="letter"), label, 5000, int((rows["letter"] != "U").sum()))
 
 
@@ -126,12 +126,14 @@ def pictures(folder: Path, backbone: str) -> Parts:
     import timm
     import torch
     from PIL import Image
+    from timm.data.config import resolve_data_config
+    from timm.data.transforms_factory import create_transform
 
     files = [*sorted(folder.glob("photo/*/*")), *sorted(folder.glob("art_painting/*/*"))]
-    sizing = {"img_size": 126} if "vit" in backbone else {}
+    sizing: dict[str, Any] = {"img_size": 126} if "vit" in backbone else {}
     network = timm.create_model(backbone, pretrained=True, num_classes=0, **sizing).eval()
-    config = timm.data.resolve_data_config({"input_size": (3, 126, 126)}, model=network)
-    prepare = timm.data.create_transform(**config)
+    config = resolve_data_config({"input_size": (3, 126, 126)}, model=network)  # type: ignore[no-untyped-call]
+    prepare = create_transform(**config)
     with torch.inference_mode():
         images = torch.stack([prepare(Image.open(file).convert("RGB")) for file in files])
         features = torch.cat([network(batch) for batch in images.split(32)]).numpy()

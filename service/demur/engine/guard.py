@@ -18,9 +18,9 @@ from demur.contract.promise import Promise
 from demur.engine.settings import Settings
 from demur.engine.storage import Storage
 from demur.runtime.deployment import Deployment
-from demur.selection.guard import GuardState
 from demur.selection.guard_evidence import Evidence
 from demur.selection.guard_report import audited_target, note
+from demur.selection.guard_state import GuardState
 from demur.store.guard import Guards, Progress, Standing
 
 logger = logging.getLogger(__name__)

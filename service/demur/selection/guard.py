@@ -4,9 +4,10 @@
 correction, a restart or another replica needs no code of its own. For each limit:
 
 1. An alarm that may be read at any time tests the labels against the limit.
-2. A refit of the scores on every recent label estimates the certified rule's rate. The guard does
-   nothing until the alarm sounds, or that estimate is above the limit beyond chance.
-3. From then on it answers as much as the refitted scores allow. It aims lower while the account of
+2. A refit of the scores on every recent label estimates the certified rule's rate. Near the limit,
+   the guard trims the riskiest answers. It engages if the alarm sounds, or if the estimate is above
+   the limit beyond chance.
+3. Engaged, it answers as much as the refitted scores allow. It aims lower while the account of
    audited failures is in debt, and lets go once the certified rule is within the limit again.
 """
 
@@ -14,16 +15,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.special import expit, logit
 
-from demur.base.arrays import Flags, Floats
+from demur.base.arrays import Flags, Floats, Indices
 from demur.contract.policy import Policy
 from demur.contract.promise import PromiseState
 from demur.selection.bounds import answers_needed, lower_bound
-from demur.selection.guard_evidence import Evidence, Sample
-from demur.selection.guard_risk import Design, Refit
+from demur.selection.guard_evidence import LEAST_AUDITS, Evidence, Sample
+from demur.selection.guard_state import GuardState, Promised, Stance, limits_of
 from demur.selection.rule import ANSWER_ALL, ANSWER_NONE, Rule
 from demur.selection.scores import Outcomes, Scores
 
@@ -34,105 +36,21 @@ REVIEWER_ERROR = 0.04  # The most that is put down to the reviewers.
 
 _RISES = (1.5, 3, 6)  # Of the odds of a failure, which the alarm looks for.
 _LEAST_LABELS = 10
-_LONG_MEMORY, _SHORT_MEMORY = 100, 6  # In audits.
+_LONG_MEMORY, _SHORT_MEMORY = 100, 6  # In audits. A label's weight falls by a factor of e in each.
+_DECISIONS, _INPUTS = 10, 100  # Of traffic for each audit of memory: as logged, or as cases tell.
 _GUARDED_AUDITS = 2  # How much older a guarded referral makes the past, in units of the audit rate.
-# Standard errors above the limit. The short memory has many more chances to be high by luck, and
-# holds very few cases of any one class.
-_LONG_ENGAGES, _SHORT_ENGAGES, _SHORT_ENGAGES_ON_MISSES, _LET_GO = 3.0, 3.5, 6.0, -0.5
+# Standard errors above the limit, by the long memory and by the short, which has more chances to be
+# high by luck. A miss rate rests on fewer cases, so its estimate has longer tails.
+_ENGAGE_ON_ERROR, _ENGAGE_ON_MISSES, _LET_GO = (3.0, 3.5), (4.0, 7.0), -0.5
 _HORIZON = 60  # The audits within which a debt is to be paid.
 _MOST_CREDIT, _MOST_DEBT = 0.75, 5  # In horizons.
 _LOWEST_AIM = 0.2  # As a share of the limit.
 _TRIM_AIM = 0.8  # Trimming starts short of the limit, where labels cannot tell which side it is.
+_RIDGE = np.array([0.3, 3.0, 2.0])  # On the intercept, the slope and the step.
+_CLASS_RIDGE = 1.0
+_NEWTON_STEPS, _SMALL_STEP = 25, 0.03
 _LEAST_SLOPE = 0.05
 _SUREST = 1e-5
-
-
-@dataclass(frozen=True)
-class Promised:
-    """A limit of the policy on one model: on its error or, given a class, on that one's misses."""
-
-    rate: float
-    label: str | None
-    index: int  # Of the class, or -1.
-
-    def score(self, scores: Scores) -> Floats:
-        """The model's own chance of the event that an answer turns into a failure."""
-        return scores.u_score if self.label is None else scores.probabilities[:, self.index]
-
-    def event(self, cases: Outcomes) -> Flags:
-        return cases.wrong if self.label is None else np.equal(cases.label, self.index)
-
-    def sample(self, evidence: Evidence) -> Sample:
-        return evidence.errors if self.label is None else evidence.misses(self.index)
-
-
-@dataclass(frozen=True)
-class Stance:
-    """What the guard has made of one limit."""
-
-    limit: Promised
-    # By predicted class, the highest score that is answered. Empty while nothing is held back.
-    ceilings: tuple[float, ...] = ()
-    engaged: bool = False
-    alarm: bool = False
-    reviewers_may_err: bool = False
-    allowance: float = 0  # The error that is put down to them.
-    doubt_since: float | None = None  # When a new model took over the last one's trouble.
-
-    def ceiling(self, scores: Scores) -> Floats:
-        return self._ceilings[scores.predicted] if self.ceilings else np.full(len(scores), np.inf)
-
-    def refers(self, scores: Scores) -> Flags:
-        return self.limit.score(scores) > self.ceiling(scores)
-
-    @cached_property
-    def _ceilings(self) -> Floats:
-        return np.array(self.ceilings)
-
-
-@dataclass(frozen=True)
-class GuardState:
-    stances: tuple[Stance, ...] = ()
-    state: PromiseState = "unwatched"
-    held_back: float = 0  # Of all inputs.
-    kept: float = 1  # Of the certified rule's answers.
-    labels: int = 0  # A checksum of those that it rests on.
-
-    def refers(self, scores: Scores) -> Flags:
-        referred = np.zeros(len(scores), np.bool_)
-        for stance in self.stances:
-            if stance.ceilings:
-                referred |= stance.refers(scores)
-        return referred
-
-    def threshold(self, scores: Scores) -> Floats | float:
-        """The highest U-Score that the guard lets each input have."""
-        on_error = (each.ceiling(scores) for each in self.stances if each.limit.label is None)
-        return next(on_error, ANSWER_ALL)
-
-    @property
-    def limits(self) -> list[Promised]:
-        return [stance.limit for stance in self.stances]
-
-    @property
-    def ceilings(self) -> dict[str | None, tuple[float, ...]]:
-        """The whole of the guard's rule."""
-        return {each.limit.label: each.ceilings for each in self.stances if each.ceilings}
-
-    def audit_rate(self, asked: float) -> float:
-        """Raised as coverage falls, so that as many audits come as before."""
-        return min(1, asked / max(self.kept, asked)) if asked else 0
-
-    @property
-    def is_troubled(self) -> bool:
-        return self.state in ("tightened", "broken")
-
-
-def limits_of(policy: Policy, classes: Sequence[str]) -> list[Promised]:
-    return [
-        Promised(rate, label, -1 if label is None else classes.index(label))
-        for _, label, rate in policy.limits
-    ]
 
 
 def alarm_sounds(sample: Sample, limit: float, level: float) -> bool:
@@ -165,6 +83,76 @@ def debt(sample: Sample, limit: float) -> float:
 
 
 @dataclass(frozen=True)
+class _Design:
+    """What the regression reads of n inputs."""
+
+    features: Floats  # (n, 3): one, the score's log-odds less a centre, and the step.
+    predicted: Indices
+
+    def times(self, coefficients: Floats) -> Floats:
+        """(3 + classes,) -> (n,)."""
+        return self.features @ coefficients[:3] + coefficients[3:][self.predicted]
+
+    def sums(self, values: Floats, class_count: int) -> Floats:
+        """The transpose of `times`: (n,) -> (3 + classes,)."""
+        return np.append(values @ self.features, np.bincount(self.predicted, values, class_count))
+
+
+@dataclass(frozen=True)
+class _Refit:
+    """The chance of a failure, as a logistic regression on the model's own score.
+
+    It has an intercept, a slope, a step where the certified rule stops answering, and an offset for
+    each predicted class. A ridge pulls each towards no change.
+    """
+
+    coefficients: Floats  # (3 + classes,)
+    design: _Design  # Of the labelled cases.
+    failed: Flags
+    weight: Floats
+
+    @classmethod
+    def of(cls, design: _Design, failed: Flags, weight: Floats, prior: Floats) -> Self:
+        """Newton's method, from the coefficients that stand for no change."""
+        ridge = np.append(_RIDGE, np.full(len(prior) - 3, _CLASS_RIDGE))
+        fit = cls(prior, design, failed, weight)
+        for _ in range(_NEWTON_STEPS):
+            risk = fit.risk(design)
+            gradient = design.sums(weight * (failed - risk), len(prior) - 3)
+            step = fit._solve(gradient - ridge * (fit.coefficients - prior), risk)
+            size = np.abs(step).max()
+            fit = replace(fit, coefficients=fit.coefficients + step / max(1, size))
+            if size < _SMALL_STEP:
+                break
+        return fit
+
+    def risk(self, design: _Design) -> Floats:
+        risk: Floats = expit(design.times(self.coefficients))
+        return risk
+
+    def variance(self, design: _Design, slopes: Floats) -> float:
+        """What chance in the labels adds to a figure that has these slopes in those log-odds."""
+        risk = self.risk(self.design)
+        direction = self._solve(design.sums(slopes, len(self.coefficients) - 3), risk)
+        influence = self.weight * self.design.times(direction)
+        # By the fit's own spread alone, one or two surprising failures would look like a proof.
+        spread = (risk * (1 - risk) + (self.failed - risk) ** 2) / 2
+        return float(influence**2 @ spread)
+
+    def _solve(self, vector: Floats, risk: Floats) -> Floats:
+        """Divide by the Hessian. The classes' block is diagonal, so their number costs little."""
+        curvature, class_count = self.weight * risk * (1 - risk), len(vector) - 3
+        rows = np.array(
+            [self.design.sums(curvature * f, class_count) for f in self.design.features.T]
+        )
+        shared, crossed = rows[:, :3] + np.diag(_RIDGE), rows[:, 3:]
+        diagonal = crossed[0] + _CLASS_RIDGE
+        scaled = crossed / diagonal
+        head = np.linalg.solve(shared - scaled @ crossed.T, vector[:3] - scaled @ vector[3:])
+        return np.append(head, (vector[3:] - head @ crossed) / diagonal)
+
+
+@dataclass(frozen=True)
 class _Traffic:
     """Recent inputs, as one limit sees them."""
 
@@ -177,7 +165,7 @@ class _Traffic:
 class _Estimate:
     """The certified rule's rate on some traffic, which is `failures.sum() / cases.sum()`."""
 
-    fit: Refit
+    fit: _Refit
     weight: Floats
     risk: Floats
     failures: Floats
@@ -209,24 +197,25 @@ class _Watch:
         self._class_count = cases.probabilities.shape[1]
         as_scored = np.append([self._centre, 1, 0], np.zeros(self._class_count))
         design = self._design(cases, certified)
-        self._prior = Refit.of(design, limit.event(cases), np.ones(len(cases)), as_scored)
+        fit = _Refit.of(design, limit.event(cases), np.ones(len(cases)), as_scored)
+        self._prior = fit.coefficients
 
     def review(self, evidence: Evidence, last: Stance, level: float) -> Stance:
         limit, sample = self.limit.rate, self.limit.sample(evidence)
         alarm = alarm_sounds(sample, limit, level) if len(sample) else last.alarm
         long, short = (self._estimate(evidence, each) for each in (_LONG_MEMORY, _SHORT_MEMORY))
-        sudden = _SHORT_ENGAGES_ON_MISSES if self._is_miss else _SHORT_ENGAGES
-        is_above = long.excess(limit) > _LONG_ENGAGES or short.excess(limit) > sudden
+        excess = np.array([long.excess(limit), short.excess(limit)])
+        is_above = np.any(excess > (_ENGAGE_ON_MISSES if self._is_miss else _ENGAGE_ON_ERROR))
         owed = debt(sample.since(evidence.complete_from), limit)
-        is_settled = max(long.excess(limit), short.excess(limit)) < _LET_GO and owed < 0.25
+        is_settled = excess.max() < _LET_GO and owed < 0.25
         aim = limit * min(1, max(_LOWEST_AIM, math.exp(-owed)))
         if not (alarm or is_above or (last.engaged and not is_settled)):
-            return Stance(
-                self.limit, _as_rule(self._ceilings(long, aim * _TRIM_AIM, TRIMMED_SHARE))
-            )
+            most_held = TRIMMED_SHARE if len(evidence.errors) >= LEAST_AUDITS else 0
+            return Stance(self.limit, _as_rule(self._ceilings(long, aim * _TRIM_AIM, most_held)))
 
         floor = 0 if self._is_miss else self._floor(evidence, long, last)
-        allowance = floor if floor <= REVIEWER_ERROR * (1.25 if last.allowance else 1) else 0
+        most = 1.25 * REVIEWER_ERROR if last.allowance else REVIEWER_ERROR  # Or it would flicker.
+        allowance = floor if floor <= most else 0
         if allowance:  # The account would charge the reviewers' mistakes to the model.
             aim = limit + allowance
         ceilings = self._ceilings(long, aim)
@@ -237,10 +226,10 @@ class _Watch:
     def traffic(self, evidence: Evidence, memory: int) -> _Traffic:
         """Every decision keeps its U-Score, but only cases keep their probabilities."""
         if self._is_miss:
-            scores, weight = evidence.newest_cases(100 * memory)
+            scores, weight = evidence.newest_cases(_INPUTS * memory)
             certified = self._rule.answers(scores)
         else:
-            scores = evidence.recent.select(slice(-10 * memory, None))
+            scores = evidence.recent.select(slice(-_DECISIONS * memory, None))
             weight = np.ones(len(scores))
             certified = Rule(self._rule.threshold, self._rule.reviewed_classes).answers(scores)
         return _Traffic(scores, weight, certified) if certified.any() else self.calibration
@@ -263,9 +252,7 @@ class _Watch:
         which = np.flatnonzero(evidence.teaches & (age < 4))
         cases = evidence.cases.select(which)
         design = self._design(cases, evidence.certified[which])
-        fit = Refit.of(
-            design, self.limit.event(cases), np.exp(-age[which]), self._prior.coefficients
-        )
+        fit = _Refit.of(design, self.limit.event(cases), np.exp(-age[which]), self._prior)
 
         traffic = self.traffic(evidence, memory)
         design = self._design(traffic.scores, traffic.certified)
@@ -278,10 +265,8 @@ class _Watch:
         shares = failures / failures_sum - counted / counted_sum
         slopes = (shares if self._is_miss else failures / failures_sum) * (1 - risk)
         variance = fit.variance(design, slopes) + shares @ shares + 1e-6
-        log_rate = math.log(failures_sum / counted_sum)
-        return _Estimate(
-            fit, traffic.weight, risk, failures, counted, log_rate, math.sqrt(variance)
-        )
+        log_rate, error = math.log(failures_sum / counted_sum), math.sqrt(variance)
+        return _Estimate(fit, traffic.weight, risk, failures, counted, log_rate, error)
 
     def _ceilings(self, estimate: _Estimate, aim: float, most_held: float = 1) -> Floats:
         """(classes,): the scores at which the refitted risk is the highest that the aim allows."""
@@ -322,9 +307,9 @@ class _Watch:
         log_odds: Floats = logit(np.clip(score, _SUREST, 1 - _SUREST))
         return log_odds
 
-    def _design(self, scores: Scores, certified: Flags) -> Design:
+    def _design(self, scores: Scores, certified: Flags) -> _Design:
         columns = np.ones(len(scores)), self._log_odds(scores) - self._centre, certified
-        return Design(np.column_stack(columns), scores.predicted)
+        return _Design(np.column_stack(columns), scores.predicted)
 
 
 class Guard:

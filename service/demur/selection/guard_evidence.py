@@ -18,7 +18,7 @@ UNLABELLED = -2
 # newest cases and decisions. So a backlog cannot push the labels out.
 WINDOW_CASES, WINDOW_AUDITS, NEWEST_CASES, NEWEST_DECISIONS = 10_000, 2000, 2000, 1000
 
-_LEAST_AUDITS = 30
+LEAST_AUDITS = 30
 _RECENT_AUDITS = 200
 _IN_HAND = 5  # The audits that reviewers may be working on, while later ones are labelled.
 _MOST_OVERDUE = 0.05
@@ -144,10 +144,14 @@ class Evidence:
         ]
 
     def is_watched(self, limit: float) -> bool:
-        """Whether enough of the recent audits are labelled to expect a failure at this limit."""
-        needed = max(_LEAST_AUDITS, round(1 / limit))
-        audits = np.flatnonzero(self.is_audit & self.certified)[-(needed + 2 * _RECENT_AUDITS) :]
-        return self.is_labelled[audits].sum() >= needed and not self.has_gaps
+        """Whether enough audits have labels to expect a failure at this limit, and are recent."""
+        labelled = self.errors.place
+        if len(labelled) < max(LEAST_AUDITS, round(1 / limit)) or self.has_gaps:
+            return False
+        waiting = self.is_audit[labelled[-1] + 1 :].sum()
+        if self.time[labelled[-1]] < self.due:
+            return bool(waiting <= _IN_HAND)
+        return bool(waiting <= max(2 * _RECENT_AUDITS, len(labelled)))
 
     @cached_property
     def has_gaps(self) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 from demur.base.errors import listing
 from demur.contract.policy import Policy
 from demur.contract.promise import AuditedSpan, PromisedTarget
-from demur.selection.guard import GuardState, Stance
 from demur.selection.guard_evidence import Evidence, Sample
+from demur.selection.guard_state import GuardState, Stance
 
 _MOST_SPANS = 20
 _SPAN_AUDITS = 25
@@ -62,7 +62,7 @@ def note(guard: GuardState, policy: Policy, evidence: Evidence | None) -> str:
     if any(stance.doubt_since is not None for stance in engaged):
         parts = [f"The last model did not keep {rates}, and too few labels have cleared this one."]
     else:
-        parts = [f"Labels show that the certified rule does not keep {rates}."]
+        parts = [f"On recent cases, the certified rule does not keep {rates}."]
     if not policy.guard:
         parts.append("The guard is off, so nothing is held back.")
     elif guard.held_back:

@@ -12,7 +12,6 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, func, null, selec
 
 from demur.contract.policy import PolicyChange
 from demur.contract.promise import Promise
-from demur.selection.guard import GuardState
 from demur.selection.guard_evidence import (
     NEWEST_CASES,
     NEWEST_DECISIONS,
@@ -21,6 +20,7 @@ from demur.selection.guard_evidence import (
     WINDOW_CASES,
     Evidence,
 )
+from demur.selection.guard_state import GuardState
 from demur.selection.rule import Rule
 from demur.selection.scores import Scores, shared_doubt
 from demur.store.database import Database

@@ -8,8 +8,9 @@ from benchmarks.guard_replay import Reviewers, replay
 
 from demur import Policy
 from demur.selection.bounds import lower_bound
-from demur.selection.guard import Guard, GuardState, alarm_sounds
+from demur.selection.guard import Guard, alarm_sounds
 from demur.selection.guard_evidence import UNLABELLED, Evidence, Sample
+from demur.selection.guard_state import GuardState
 from demur.selection.targets import Task, resolve
 
 from .population import CLASSES, draw
