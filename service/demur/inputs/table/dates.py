@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from typing import Literal
 
@@ -23,15 +23,15 @@ _ZONES |= {"EEST": 3, "MSK": 3, "SGT": 8, "HKT": 8, "JST": 9, "KST": 9, "AEST": 
 _ZONES |= {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 # dateutil finds a date in almost anything, so it is shown only these forms.
 _DATE = re.compile(
-    rf"""((mon|tue|wed|thu|fri|sat|sun) [a-z]* ,? [ ])? (
+    rf"""((mon|tue|wed|thu|fri|sat|sun) [a-z]* ,? [ ])? (?P<day>
         \d{{4}} [-/.] \d\d? [-/.] \d\d? | (19|20) \d\d (-\d\d | \d{{4}})
       | (?P<first>\d\d?) (
             [-/.] \d\d? [-/.] \d{{4}} | (?P<short> /\d\d?/\d\d | (?<=\d\d) [-.] \d\d [-.] \d\d))
       | \d\d? (st|nd|rd|th|\.)? [-/ ] [a-z]{{3,9}} [-/., ]{{1,2}} (\d{{4}}|\d\d)
       | [a-z]{{3,9}} \.? [ ] \d\d? (st|nd|rd|th)? ,? [ ] \d{{4}}
     )(
-        [T, ]{{1,2}} \d\d?:\d\d (:\d\d (\.\d{{1,9}})?)? ([ ]?[ap]m)?
-        ([ ]? (Z | (?-i:{"|".join(_ZONES)}) | [+-]\d\d(:?\d\d)?))?
+        [T, ]{{1,2}} (?P<time> \d\d?:\d\d (:\d\d (\.\d{{1,9}})?)? ([ ]?[ap]m)?
+        ([ ]? (Z | (?-i:{"|".join(_ZONES)}) | [+-]\d\d(:?\d\d)?))?)
     )?""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
@@ -56,7 +56,16 @@ def readings(text: str) -> dict[DateOrder, datetime]:
         with suppress(ValueError, OverflowError):
             return dict.fromkeys(ORDERS, _in_utc(datetime.fromisoformat(text)))
     form = _DATE.fullmatch(folded(text).translate(_EAST_ASIAN)) if len(text) <= _LONGEST else None
-    return _read(form[0], form["first"], bool(form["short"])) if form else {}
+    if form:  # In two parts, since days and times of day each recur, and their pairs do not.
+        with suppress(ValueError, OverflowError):
+            days = _read(form["day"], form["first"], bool(form["short"]))
+            return {order: day + _since_midnight(form["time"]) for order, day in days.items()}
+    return {}
+
+
+@lru_cache(maxsize=4096)
+def _since_midnight(clock: str | None) -> timedelta:
+    return _in_utc(_PARSER.parse(clock or "0:00", default=_EPOCH, tzinfos=_OFFSETS)) - _EPOCH
 
 
 @lru_cache(maxsize=4096)
@@ -67,7 +76,6 @@ def _read(text: str, first: str | None, has_short_year: bool) -> dict[DateOrder,
             moment = _PARSER.parse(
                 text,
                 default=datetime(2000, 1, 1),
-                tzinfos=_OFFSETS,
                 dayfirst=bool(first) and order == "day",
                 yearfirst=bool(first) and order == "year",
             )
