@@ -24,11 +24,16 @@ services:
       DEMUR_DECISION_LOG:
       DEMUR_KEEP_ALIVE_SECONDS:
       DEMUR_KEEP_INPUTS:
+      DEMUR_LABEL_RETENTION_DAYS:
       DEMUR_MAX_ERROR:
-      DEMUR_POLICY:
       DEMUR_NAME:
+      DEMUR_POLICY:
       DEMUR_RETENTION_DAYS:
       DEMUR_REVIEW_KEY:
+      DEMUR_REVIEWER_HEADER:
+      DEMUR_SECOND_OPINION:
+      DEMUR_WEBHOOK_SECRET:
+      DEMUR_WEBHOOK_URL:
       DEMUR_WORKERS:
     volumes:
       # The folder above the bundle, so that a reload sees a bundle that has been swapped.

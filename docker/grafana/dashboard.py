@@ -3,16 +3,32 @@
 import json
 from typing import Any
 
-from grafana_foundation_sdk.builders import dashboard, heatmap, prometheus, stat, timeseries
+from grafana_foundation_sdk.builders import (
+    dashboard,
+    heatmap,
+    prometheus,
+    stat,
+    statetimeline,
+    timeseries,
+)
 from grafana_foundation_sdk.builders.common import VizLegendOptions
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
-from grafana_foundation_sdk.models.dashboard import DataSourceRef, FieldColorModeId, VariableRefresh
+from grafana_foundation_sdk.models.common import BigValueColorMode
+from grafana_foundation_sdk.models.dashboard import (
+    DataSourceRef,
+    FieldColorModeId,
+    ValueMap,
+    ValueMappingResult,
+    VariableRefresh,
+)
 from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 SOURCE = DataSourceRef(type_val="prometheus", uid="${source}")
 SHARE = "percentunit"
 PREDICTING = "/predict|/v2/.*/infer"
+# From best to worst, with their colours.
+STATES = {"holding": "green", "unwatched": "gray", "tightened": "orange", "broken": "red"}
 
 
 def series(name: str, **labels: str) -> str:
@@ -70,6 +86,7 @@ ANSWERS = rate("predictions_total", outcome="answered")
 COVERAGE = f"{ANSWERS} / {DECISIONS}"
 EXPECTED_ERROR = f"{rate('expected_errors_total')} / {ANSWERS}"
 DRIFT = "The most by which any threshold's coverage has moved since calibration."
+HELD_BACK = "The share of inputs that the guard refers beyond the certified rule."
 AUDITED = "From labelled audits under the policy in force. Unknown while any is overdue."
 
 
@@ -87,6 +104,36 @@ def audited_point(scope: str) -> str:
     return f"{point} and on () {level('audits', scope=scope, state='overdue')} == 0"
 
 
+def promise_state(builder: Any, title: str, width: int, height: int) -> Any:
+    """Grafana colours numbers, so each state has one. Where replicas differ, the worst shows."""
+    names = {"0": ValueMappingResult(text="no rate is promised", color="gray")}
+    terms = []
+    for number, (state, colour) in enumerate(STATES.items(), start=1):
+        names[str(number)] = ValueMappingResult(text=state, color=colour)
+        terms.append(f"{number} * {series('promise_state', state=state)}")
+    query = prometheus.Dataquery().expr(f"max({' or '.join(terms)})").legend_format("promise")
+    if isinstance(builder, stat.Panel):
+        query.instant()
+    built = panel(builder, title, "`demur policy` says why, and what to do.", width, height)
+    # Under the default scheme of thresholds, a timeline would show their ranges as its states.
+    built.color_scheme(dashboard.FieldColor().mode(FieldColorModeId.FIXED).fixed_color("gray"))
+    return built.mappings([ValueMap(options=names)]).with_target(query.ref_id("A"))
+
+
+def against_limit(title: str, target: str) -> Any:
+    def by_label(name: str, **labels: str) -> str:
+        return f"max by (class) ({series(name, target=target, **labels)} > -Inf)"
+
+    queries = {
+        "{{class}} limit": by_label("promise_limit"),
+        "{{class}} audited": by_label("promise_audited", estimate="point"),
+        "{{class}} lower": by_label("promise_audited", estimate="lower"),
+        "{{class}} upper": by_label("promise_audited", estimate="upper"),
+    }
+    text = f"From recent labels, with the 95% interval. Empty unless the policy names {target}."
+    return lines(title, text, SHARE, queries)
+
+
 def by_class(title: str, outcome: str, bound: str = "") -> Any:
     shares = f"max by (class) ({series('audited_class_share', outcome=outcome)})"
     worst = f"{'bottomk' if outcome == 'right' else 'topk'}(10, {shares})"
@@ -98,6 +145,18 @@ def by_class(title: str, outcome: str, bound: str = "") -> Any:
 
 
 ROWS = {
+    "Is the promise kept?": [
+        promise_state(stat.Panel().color_mode(BigValueColorMode.BACKGROUND), "Promise", 8, 4),
+        figure(
+            "Certified", "", "dateTimeFromNow", f"1000 * {level('certified_timestamp_seconds')}"
+        ),
+        figure("Certified on", "Labelled cases.", "locale", level("certified_cases")),
+        figure("Held back", HELD_BACK, SHARE, level("promise_held_back")),
+        figure("Audit rate", "The guard raises it as coverage falls.", SHARE, level("audit_rate")),
+        against_limit("Error against its limit", "max_error"),
+        against_limit("Misses against their limits", "max_miss"),
+        promise_state(statetimeline.Panel(), "State over time", 8, 8),
+    ],
     "Now": [
         figure("Coverage", "The share answered.", SHARE, f"{COVERAGE} >= 0"),
         figure("Target", "The coverage asked for or expected.", SHARE, level("coverage_target")),
@@ -128,14 +187,14 @@ ROWS = {
     "How often are the answers wrong?": [
         lines(
             "Error",
-            "Expected error is the answers' mean U-Score, and cannot see labels change meaning.",
+            "The model's own guess is no measurement: on changed traffic it can be far too low.",
             SHARE,
             {
                 "audited": audited_point("policy"),
                 "audited, lower": audited("lower"),
                 "audited, upper": audited("upper"),
                 "audited, last day": audited_point("day"),
-                "expected": EXPECTED_ERROR,
+                "the model's own guess": EXPECTED_ERROR,
                 "bound": level("error_bound"),
             },
         ),
@@ -161,14 +220,23 @@ ROWS = {
         lines("Backlog", "Referrals and audits.", "none", {"waiting": level("review_backlog")}),
         lines("Longest wait", "", "s", {"oldest case": level("review_backlog_age_seconds")}),
         lines(
-            "Inputs dropped",
-            "For want of room, with --keep-inputs.",
-            "ops",
-            {"dropped": rate("inputs_dropped_total")},
+            "Cases that got no label",
+            "In all. Lost cases could not be stored, and expired ones waited too long.",
+            "none",
+            {"lost": level("cases_lost"), "expired": level("cases_expired")},
         ),
     ],
     "Has the traffic changed?": [
-        lines("Drift", DRIFT, "none", {"drift": level("drift")}),
+        lines(
+            "Drift and warnings",
+            f"{DRIFT} The console names the fields whose warnings have risen.",
+            "none",
+            {
+                "drift": level("drift"),
+                "beyond chance": f"{level('drift')} and {level('has_drifted')} == 1",
+                "fields with risen warnings": level("risen_warnings"),
+            },
+        ),
         heat("U-Score", "u_score"),
         heat("MC-dropout variance", "mc_variance"),
     ],
@@ -197,6 +265,7 @@ ROWS = {
             "none",
             {
                 "database up": f"min({series('database_up')})",
+                "kept inputs full": level("kept_inputs_full"),
                 "dropped a second": rate("decisions_dropped_total"),
             },
         ),

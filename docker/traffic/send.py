@@ -1,5 +1,7 @@
 """Send the default model clean and spoilt images in turn, and label its audits and referrals.
 
+The guard tightens on the spoilt ones, and lets go once they are over.
+
 garments.npz holds the first 500 test images of Fashion-MNIST; models/README.md has the credit.
 """
 
@@ -16,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-_AUDIT_RATE = 0.2
+_POLICY = {"max_error": 0.05, "audit_rate": 0.2, "author": "sample traffic"}
 
 
 def photograph(pixels: NDArray[np.uint8], shifted: bool, random: np.random.Generator) -> bytes:
@@ -27,11 +29,10 @@ def photograph(pixels: NDArray[np.uint8], shifted: bool, random: np.random.Gener
     return content.getvalue()
 
 
-def start_audits(service: httpx.Client) -> None:
-    policy = service.get("/policy").raise_for_status().json()["policy"]
-    if "audit_rate" not in policy:
-        change = {"audit_rate": _AUDIT_RATE, "author": "sample traffic"}
-        service.put("/policy", json=policy | change).raise_for_status()
+def make_a_promise(service: httpx.Client) -> None:
+    """A policy that already names a rate is left as it is."""
+    if not service.get("/policy").raise_for_status().json().get("promise"):
+        service.put("/policy", json=_POLICY).raise_for_status()
 
 
 def main() -> None:
@@ -50,7 +51,7 @@ def main() -> None:
     ) as service:
         if set(service.get("/model").raise_for_status().json()["classes"]) != set(labels):
             sys.exit("The sample traffic is for the default model alone.")
-        start_audits(service)
+        make_a_promise(service)
         for count in itertools.count():
             pick, shifted = random.integers(len(images)), count // options.phase % 2 == 1
             try:

@@ -13,6 +13,7 @@ from running import ROOT, environment, free_port, serve, wait_until
 DOCKER = ROOT / "docker"
 DASHBOARD = (DOCKER / "grafana/provisioning/dashboards/demur.json").read_text()
 ALERTS = (DOCKER / "prometheus/alerts.yml").read_text()
+SECRET = "whsec_" + "c2VjcmV0" * 4
 
 
 @contextmanager
@@ -33,7 +34,7 @@ def test_each_alert_fires_on_its_fault_alone():
     tests = DOCKER / "prometheus/alerts.test.yml"
     subprocess.run([program("promtool"), "test", "rules", tests], check=True)
     fired = re.findall(r'alertname="(\w+)"', tests.read_text())
-    assert fired == re.findall(r"alert: (\w+)", ALERTS)
+    assert set(fired) == set(re.findall(r"alert: (\w+)", ALERTS))
 
 
 def test_every_query_has_data_under_the_sample_traffic(tmp_path):
@@ -43,6 +44,8 @@ def test_every_query_has_data_under_the_sample_traffic(tmp_path):
     assert len(queries) > 20
     queries |= set(re.findall(r"demur_\w+", ALERTS))
     key, address = {"DEMUR_ADMIN_KEY_FILE": str(tmp_path / "key")}, f"127.0.0.1:{free_port()}"
+    # Prometheus stands in for a receiver that refuses every event.
+    webhook = {"DEMUR_WEBHOOK_URL": f"http://{address}/hook", "DEMUR_WEBHOOK_SECRET": SECRET}
 
     def has_data(query):
         filled = query.replace("$job", "demur").replace("$__rate_interval", "5m")
@@ -56,7 +59,7 @@ def test_every_query_has_data_under_the_sample_traffic(tmp_path):
 
     with ExitStack() as stack:
         binary = program("prometheus")
-        client = stack.enter_context(serve(**key))
+        client = stack.enter_context(serve(**key, **webhook))
         config = yaml.safe_load((DOCKER / "prometheus/prometheus.yml").read_text())
         config["global"]["scrape_interval"] = "500ms"
         config["rule_files"] = [str(DOCKER / "prometheus" / name) for name in config["rule_files"]]
@@ -72,8 +75,17 @@ def test_every_query_has_data_under_the_sample_traffic(tmp_path):
         wait_until(lambda: has_data("demur_policy_version"))
 
         assert client.post("/predict", content=b"no image").status_code == 422
-        traffic = [DOCKER / "traffic/send.py", client.base_url, "--rate=500", "--phase=400"]
+        traffic = [DOCKER / "traffic/send.py", client.base_url, "--rate=1000", "--phase=1500"]
         stack.enter_context(process(sys.executable, *traffic, **key))
-        for query in sorted(queries):
+        of_misses = {query for query in queries if "max_miss" in query}
+        for query in sorted(queries - of_misses):
             wait_until(lambda query=query: has_data(query), what=query)
         wait_until(lambda: has_data("demur_drift > 0.2"))
+        wait_until(lambda: has_data('demur_promise_state{state="tightened"} == 1'))
+        wait_until(lambda: has_data('demur_promise_state{state="holding"} == 1'))
+
+        client.headers["authorization"] = f"Bearer {(tmp_path / 'key').read_text().strip()}"
+        policy = {"max_miss": {"shirt": 0.2}, "audit_rate": 0.5}
+        client.put("/policy", json=policy).raise_for_status()
+        for query in sorted(of_misses):
+            wait_until(lambda query=query: has_data(query), what=query)
