@@ -11,7 +11,7 @@ from scipy.special import kolmogorov
 
 from demur.base.arrays import Flags, Floats
 from demur.contract.quality import RisenWarning
-from demur.inputs.kind import InputWarning
+from demur.inputs import InputWarning
 from demur.selection.curve import threshold_for
 from demur.selection.rule import Rule
 from demur.selection.scores import Outcomes

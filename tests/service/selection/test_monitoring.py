@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import ks_2samp
 
-from demur.inputs.kind import InputWarning
+from demur.inputs import InputWarning
 from demur.selection.audits import AuditCount, audited_error
 from demur.selection.drift import drift, is_beyond_chance, risen_warnings, warning_shares
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from demur.engine.observers.observer import Observation, Observer
 from demur.engine.shared_memory import RECENT_DECISION, WINDOW, SharedMemory
-from demur.inputs.kind import InputWarning
+from demur.inputs import InputWarning
 
 _MINUTE = 60
 _DAY = 86_400
