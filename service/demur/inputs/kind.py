@@ -9,9 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from demur.base.arrays import Tensors
-from demur.inputs.encoded import Batch
-from demur.inputs.encoded import Encoded as Encoded
-from demur.inputs.encoded import InputWarning as InputWarning
+from demur.inputs.encoded import Batch, Encoded
 
 # One element of a tensor of the Open Inference Protocol, and the datatypes that models advertise.
 Element = bytes | str | float | bool | None
