@@ -114,18 +114,19 @@ def validate(schema: type[Schema], fields: object) -> Schema:
 
 
 def _from_instance(fields: object, shared: RequestOptions) -> DecisionRequest:
-    match fields:  # The usual rows have nothing for a model to check, which would take longer.
-        case {"features": dict(row), **rest} if not rest:
+    # The usual rows have nothing for a model to check, which would take longer.
+    if type(fields) is dict and type(row := fields.get("features")) is dict:
+        if len(fields) == 1:
             return DecisionRequest(row, shared.id, shared.details)
-        case {"features": dict(row), "id": str(id), **rest} if not rest and len(id) <= _SHORT_ID:
+        if len(fields) == 2 and type(id := fields.get("id")) is str and len(id) <= _SHORT_ID:
             return DecisionRequest(row, id, shared.details)
     try:
         instance = validate(Instance, fields)
         source = instance.source()
     except InputError as error:
         return DecisionRequest(error, _salvage_id(fields), details=False)
-    id = shared.id if instance.id is None else instance.id
-    return DecisionRequest(source, id, instance.details or shared.details)
+    own_id = shared.id if instance.id is None else instance.id
+    return DecisionRequest(source, own_id, instance.details or shared.details)
 
 
 def _salvage_id(fields: object) -> str | None:

@@ -131,9 +131,9 @@ class Metrics(Observer):
         decided, decisions = observation.decided, observation.decisions
         referred = [(each.reason, each.candidates[0].label) for each in decisions if each.abstained]
         for counter, amount in (
-            (self._fixed_answers, int(decided.fixed_threshold_answers.sum())),
+            (self._fixed_answers, sum(decided.fixed_threshold_answers.tolist())),
             (self._answered, len(decisions) - len(referred)),
-            (self._expected_errors, float(decided.expected_error.sum())),
+            (self._expected_errors, sum(decided.expected_error.tolist())),
             (self._abstained, len(referred)),
             *((self._abstentions(*labels), referred.count(labels)) for labels in set(referred)),
         ):

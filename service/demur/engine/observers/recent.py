@@ -2,11 +2,13 @@
 
 import time
 from collections import Counter, deque
+from collections.abc import Sequence
+from itertools import cycle
 
 import numpy as np
 
 from demur.engine.observers.observer import Observation, Observer
-from demur.engine.shared_memory import RECENT_DECISION, WINDOW, SharedMemory
+from demur.engine.shared_memory import WINDOW, SharedMemory
 from demur.inputs import InputWarning
 
 _MINUTE = 60
@@ -21,27 +23,25 @@ class RecentWindow(Observer):
 
     def __init__(self, memory: SharedMemory) -> None:
         self._memory = memory
-        self._next = 0
+        self._places = cycle(range(WINDOW))
         # The time and the count of decisions, at most once a minute, for the last day.
         self._counts = deque([(time.monotonic(), memory.decision_count())])
 
     def observe(self, observation: Observation) -> None:
-        decided, count = observation.decided, len(observation.decisions)
-        entries = np.zeros(count, RECENT_DECISION)
-        entries["time"] = time.monotonic()
-        entries["u_score"] = decided.scores.u_score
-        entries["expected_error"] = decided.expected_error
-        entries["unfamiliar"] = decided.scores.unfamiliar
-        entries["answered"] = decided.answered
-        entries["fixed_threshold_answers"] = decided.fixed_threshold_answers
-        for row, each in enumerate(observation.encoded):
-            if each.warnings:
-                text = "".join(f"{warning.code} {warning.field}\0 " for warning in each.warnings)
-                entries["warnings"][row] = text.encode()
-        places = np.arange(self._next, self._next + count) % WINDOW
-        self._memory.own_window[places] = entries
-        self._next = (self._next + count) % WINDOW
-        self._memory.count_decision(count)
+        decided, now, window = observation.decided, time.monotonic(), self._memory.own_window
+        # Most batches are too small to pay for NumPy's calls, so this goes by rows.
+        entries = zip(
+            decided.scores.u_score.tolist(),
+            decided.expected_error.tolist(),
+            decided.scores.unfamiliar.tolist(),
+            decided.answered.tolist(),
+            decided.fixed_threshold_answers.tolist(),
+            [_as_text(each.warnings) if each.warnings else b"" for each in observation.encoded],
+            strict=True,
+        )
+        for entry, place in zip(entries, self._places, strict=False):
+            window[place] = now, *entry
+        self._memory.count_decision(len(observation.decisions))
 
     def decisions_per_day(self) -> float | None:
         """The rate over the last day, or since the start. Less than a minute counts as one."""
@@ -57,6 +57,10 @@ class RecentWindow(Observer):
         windows = self._memory.windows
         every = windows[windows["time"] > 0]
         return every[np.argsort(every["time"])[-WINDOW:]].view(np.recarray)
+
+
+def _as_text(warnings: Sequence[InputWarning]) -> bytes:
+    return "".join(f"{each.code} {each.field}\0 " for each in warnings).encode()
 
 
 def count_warnings(recent: Recent) -> Counter[InputWarning]:
