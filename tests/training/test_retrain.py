@@ -9,8 +9,8 @@ import demur_training
 from demur import Client, DataError, Predictor, evaluate
 from demur.bundle import read_bundle
 from demur.contract.review import ReviewedCase
-from demur_training.retraining import newest_sample
-from running import demur, serve
+from demur_training.retraining import recent_cases, should_steer
+from running import LOANS_BUNDLE, demur, serve
 from synthetic import loans, tickets, write_csv
 
 
@@ -21,6 +21,10 @@ def reviewed(weights, wrong):
         )
         for n, (weight, bad) in enumerate(zip(weights, wrong, strict=True))
     ]
+
+
+def newest_sample(cases, learns):
+    return recent_cases(cases, learns=learns)[1]
 
 
 def traffic(random, count, error, rate=0.05):
@@ -58,6 +62,13 @@ def test_a_time_without_answers_is_not_thinned_by_older_audits():
 def test_cases_that_are_no_fair_sample_are_refused(weights):
     with pytest.raises(DataError, match="fair sample of only"):
         newest_sample(reviewed(weights, [False] * len(weights)), learns=True)
+
+
+def test_recent_cases_steer_training_only_if_the_model_has_got_worse():
+    served = read_bundle(LOANS_BUNDLE)
+    error, random = served.calibration.wrong.mean(), np.random.default_rng(0)
+    assert not should_steer(served, reviewed([1] * 500, random.random(500) < error))
+    assert should_steer(served, reviewed([1] * 500, random.random(500) < error + 0.25))
 
 
 def send_and_label(client, rows, target, most=None):

@@ -8,7 +8,7 @@ import numpy as np
 
 from demur.base.arrays import Flags, Floats
 from demur.base.errors import DataError
-from demur.bundle import Manifest
+from demur.bundle import Bundle, Manifest
 from demur.contract.review import ReviewedCase
 from demur.inputs import columns_of
 from demur.runtime.devices import DeviceName
@@ -23,13 +23,16 @@ _WANTED = 300
 _MOST = 2000
 _SHORTEST_SPELL = 100
 
+_FEWEST_TO_STEER = 50
 _CHANGE = 4.0  # In standard errors. It is the largest of many tests, so chance alone reaches 3.
 
 
-def newest_sample(cases: Sequence[ReviewedCase], *, learns: bool) -> list[ReviewedCase]:
-    """Choose the cases to calibrate on. Those that have a weight are an unbroken span of time.
+def recent_cases(
+    cases: Sequence[ReviewedCase], *, learns: bool
+) -> tuple[list[ReviewedCase], list[ReviewedCase]]:
+    """Cut the time since the traffic last changed into a part to learn from, and one to calibrate.
 
-    Half of the time since the traffic last changed is left to a model that `learns`.
+    The cases that have a weight are an unbroken span of time.
     """
     if not cases:
         raise DataError(
@@ -56,7 +59,25 @@ def newest_sample(cases: Sequence[ReviewedCase], *, learns: bool) -> list[Review
     if learns:
         wanted = max(wanted / 2, min(_WANTED, 0.75 * wanted))
     count = np.argmax(sizes >= min(wanted, _MOST)) + 1
-    return span[:count][::-1]
+    return span[count:steady][::-1], span[:count][::-1]
+
+
+def should_steer(served: Bundle, recent: Sequence[ReviewedCase]) -> bool:
+    """Whether the traffic has left the training data, so that recent cases must be validation data.
+
+    As a few more examples among the old ones, they would change little.
+    """
+    manifest, old = served.manifest, served.calibration.wrong
+    # Validation data takes its groups out of the training data, which may be most of it.
+    if len(recent) < _FEWEST_TO_STEER or served.calibration.group is not None:
+        return False
+    if "validation" in manifest.data and "reviewed_until" in manifest.settings:
+        return True
+    weights = np.array([case.weight for case in recent], np.float64)
+    wrong = np.array([case.label != case.best_candidate for case in recent])
+    error = np.average(wrong, weights=weights)
+    variance = np.sum((weights * (wrong - error)) ** 2) / weights.sum() ** 2 + old.var() / len(old)
+    return bool(error - old.mean() > 3 * np.sqrt(variance))
 
 
 def _sample_sizes(weights: Floats) -> Floats:

@@ -52,28 +52,36 @@ def retrain(
     if data and not data.exists():
         raise DataError(f"{data} does not exist")
     with tempfile.TemporaryDirectory() as name, connect(url, "admin") as client:
-        fothers, served = Path(name), Path(name, "served")
+        folder, served = Path(name), Path(name, "served")
         with zipfile.ZipFile(io.BytesIO(client.get_bundle())) as archive:
             archive.extractall(served)
-        manifest, policy = read_bundle(served).manifest, client.get_policy().policy
+        bundle, policy = read_bundle(served), client.get_policy().policy
+        manifest = bundle.manifest
         learns = not manifest.settings.get("wrapped")
         if learns and data is None:
             raise SettingsError("give the DATA that the served model was trained on")
 
         cases = client.get_reviewed_cases(complete=True).cases
-        newest = retraining.newest_sample(cases, learns=learns)
-        chosen = {case.decision_id for case in newest}
-        others = [case for case in cases if learns and case.decision_id not in chosen]
-        until = max(case.decision_id for case in (*others, *newest))
-        _describe(others, newest)
+        recent, newest = retraining.recent_cases(cases, learns=learns)
+        until = (cases if learns else newest)[-1].decision_id
+        first, last = (f"{case.time:%Y-%m-%d %H:%M:%S}" for case in (newest[0], newest[-1]))
+        logger.info("Calibrating on the reviewed cases from %s to %s UTC", first, last)
 
         def fetched(stem: str, some: Sequence[ReviewedCase]) -> Path:
-            path = export_path(fothers, stem, manifest.input)
+            path = export_path(folder, stem, manifest.input)
             write_cases(client, manifest.input, some, path)
             return path
 
         sample = fetched("newest-reviews", newest)
         if data and learns:
+            taken = {case.decision_id for case in newest}
+            if not validation and retraining.should_steer(bundle, recent):
+                logger.info(
+                    "The traffic has changed, so %d recent cases steer training", len(recent)
+                )
+                validation = fetched("recent-reviews", recent)
+                taken |= {case.decision_id for case in recent}
+            others = [case for case in cases if case.decision_id not in taken]
             added = [*(add or ()), fetched("reviews", others)] if others else add or []
             paths = Paths(data, validation, unlabeled, tuple(added), calibration=sample)
             with needs_train_extra("demur retrain"):
@@ -84,17 +92,6 @@ def retrain(
         _compare(out, served, sample, policy, device)
     print(f"Report: {out / REPORT}")
     print(f"Next: put {shlex.quote(str(out))} at the service's path, and run `demur reload`")
-
-
-def _describe(others: Sequence[ReviewedCase], newest: Sequence[ReviewedCase]) -> None:
-    first, last = (f"{case.time:%Y-%m-%d %H:%M:%S}" for case in (newest[0], newest[-1]))
-    logger.info(
-        "Calibrating on the %d reviewed cases from %s to %s UTC, and learning from %d others",
-        len(newest),
-        first,
-        last,
-        len(others),
-    )
 
 
 def _compare(new: Path, served: Path, sample: Path, policy: Policy, device: DeviceName) -> None:

@@ -310,7 +310,10 @@ def _with_other_sources(
 
     `weights` are those of the data set that calibration draws on.
     """
-    training = replace(training, classes=_with_new_classes(training.classes, others.added))
+    reviewed = [*others.added]
+    if others.calibration and others.validation and is_export(others.validation):
+        reviewed.append(others.validation)
+    training = replace(training, classes=_with_new_classes(training.classes, reviewed))
     parts = [training]
 
     def place(part: Inspected, which: Indices) -> Indices:
@@ -351,8 +354,8 @@ def _with_new_classes(classes: tuple[str, ...], added: Sequence[Dataset]) -> tup
     new, counts = new_classes(labels, classes), Counter(labels)
     if new:
         logger.warning(
-            "--add brings new classes, with %d cases: %s. Correct any that is a slip. Thresholds "
-            "and bounds allow for a class only if the calibration cases have it too.",
+            "The added data brings new classes, with %d cases: %s. Correct any that is a slip. "
+            "Thresholds and bounds allow for a class only if the calibration cases have it too.",
             sum(counts[label] for label in new),
             listing(new),
         )
