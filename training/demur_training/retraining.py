@@ -30,9 +30,9 @@ _CHANGE = 4.0  # In standard errors. It is the largest of many tests, so chance 
 def recent_cases(
     cases: Sequence[ReviewedCase], *, learns: bool
 ) -> tuple[list[ReviewedCase], list[ReviewedCase]]:
-    """Cut the time since the traffic last changed into a part to learn from, and one to calibrate.
+    """Return the cases since the traffic changed most: some to learn from, and some to calibrate.
 
-    The cases that have a weight are an unbroken span of time.
+    The latter all follow its last change. Cases with a weight are an unbroken span of time.
     """
     if not cases:
         raise DataError(
@@ -50,8 +50,8 @@ def recent_cases(
             "audit has a label, skipped ones included"
         )
     wrong = np.array([case.label != case.best_candidate for case in span])
-    steady = len(span)
-    while change := _last_change(weights[:steady], wrong[:steady], sizes[:steady]):
+    recent = steady = _change(weights, wrong, sizes) or len(span)
+    while change := _change(weights[:steady], wrong[:steady], sizes[:steady]):
         steady = change
     if steady < len(span):
         logger.info("The served model's accuracy changed before the newest %d cases", steady)
@@ -59,7 +59,7 @@ def recent_cases(
     if learns:
         wanted = max(wanted / 2, min(_WANTED, 0.75 * wanted))
     count = np.argmax(sizes >= min(wanted, _MOST)) + 1
-    return span[count:steady][::-1], span[:count][::-1]
+    return span[count:recent][::-1], span[:count][::-1]
 
 
 def should_steer(served: Bundle, recent: Sequence[ReviewedCase]) -> bool:
@@ -88,7 +88,7 @@ def _sample_sizes(weights: Floats) -> Floats:
     return inputs / np.where(is_short, heaviest, np.maximum.accumulate(weights))
 
 
-def _last_change(weights: Floats, wrong: Flags, sizes: Floats) -> int:
+def _change(weights: Floats, wrong: Flags, sizes: Floats) -> int:
     """Return how many of the first cases differ in their error from the rest, or 0 if none do."""
     residuals = weights * (wrong - np.average(wrong, weights=weights))
     share, squares = np.cumsum(weights) / weights.sum(), np.cumsum(residuals**2)

@@ -89,14 +89,15 @@ def retrain(
         else:
             logger.info("The served model is wrapped, so it is only calibrated anew")
             calibration.calibrate_anew(served, sample, out, device=device, reviewed_until=until)
-        _compare(out, served, sample, policy, device)
+        is_met = _compare(out, served, sample, policy, device)
     print(f"Report: {out / REPORT}")
-    print(f"Next: put {shlex.quote(str(out))} at the service's path, and run `demur reload`")
+    other = "" if is_met else " with a policy that it can meet"
+    print(f"Next: put {shlex.quote(str(out))} at the service's path, and run `demur reload`{other}")
 
 
-def _compare(new: Path, served: Path, sample: Path, policy: Policy, device: DeviceName) -> None:
-    """Under the service's policy, unless that says nothing of two models or cannot be met."""
-    usual = Policy(coverage=0.8)
+def _compare(new: Path, served: Path, sample: Path, policy: Policy, device: DeviceName) -> bool:
+    """Compare under the service's policy if that tells anything. Return whether it can be met."""
+    usual, is_met = Policy(coverage=0.8), True
     if policy.threshold is not None or policy.coverage == 0:
         policy = usual
     try:
@@ -104,4 +105,6 @@ def _compare(new: Path, served: Path, sample: Path, policy: Policy, device: Devi
     except PolicyError as error:
         logger.warning("The new model cannot be reloaded under the present policy: %s", error)
         found = evaluate(new, sample, policy=usual, against=served, device=device)
+        is_met = False
     print_evaluation(found, is_test=False)
+    return is_met
