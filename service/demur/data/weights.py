@@ -15,7 +15,6 @@ from demur.contract.review import Mark
 from demur.data.dataset import Dataset
 from demur.inputs.table.cells import name_key
 from demur.inputs.table.columns import NumberColumn
-from demur.selection.reviewed import thin as thin
 
 logger = logging.getLogger(__name__)
 

@@ -163,7 +163,9 @@ class Labels:
         if decision_id < earliest_id(self._retention.kept_since()):
             is_plain = is_plain_answer(self._name, decision_id)
             days = self._retention.days if is_plain else self._retention.label_days
-            raise UnknownDecisionError(f"{place}decision_id: decisions are kept for {days:g} days")
+            raise UnknownDecisionError(
+                f"{place}decision_id: it is not in the log, where its kind is kept for {days:g} days"
+            )
 
     def _write(
         self,

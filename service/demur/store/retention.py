@@ -126,7 +126,8 @@ class Retention:
             for column in (_ID, decisions.c.repeat_of)
             for decision_id, id in rows_with(connection, ids, column, expired)
         ]
-        Events(self._database, name).add(connection, "case.expired", news)
+        if news and connection.scalar(select(webhooks.c.name).filter_by(name=name)):
+            Events(self._database, name).add(connection, "case.expired", news)
         return len(sizes) + len(ended)
 
     def _drop_records(self, connection: Connection, name: str, before: datetime) -> int:

@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw
 from demur.engine.engine import Engine
 from demur.engine.settings import Settings
 from demur.store import queue
+from in_process import served_here
 from running import (
     FRAUD_BUNDLE,
     LOANS_BUNDLE,
@@ -53,6 +54,20 @@ def test_only_referrals_and_audits_are_kept_and_only_the_models_columns(database
                 assert reply.json() == {"features": {name: row[name] for name in APPLICANT}}
             else:
                 assert reply.json()["error"]["code"] == "input_not_kept"
+
+
+def test_a_row_that_the_database_refuses_costs_no_other():
+    def add(rows):
+        if any(row.id == "13" for row in rows):
+            raise ValueError
+        return add_answers(rows)
+
+    with served_here(coverage=1) as client:
+        log = client.engine.storage.decisions
+        add_answers, log.add_answers = log.add_answers, add
+        instances = [{"id": str(n), "features": APPLICANT} for n in range(40)]
+        client.post("/predict", json={"instances": instances})
+        assert (len(logged(client)), metric(client, "demur_decisions_dropped_total")) == (39, 1)
 
 
 def test_nothing_is_kept_unless_asked_for(table_server):

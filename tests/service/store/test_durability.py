@@ -9,11 +9,14 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import timedelta
+from time import time_ns
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
 from demur import Client
+from demur.contract import decision_ids
 from demur.contract.decision_ids import new_id
 from demur.store import retention, tables
 from demur.store.database import Database
@@ -125,12 +128,10 @@ def test_inputs_and_answers_expire_long_before_cases_and_labels(database, monkey
 
 def test_a_case_that_the_log_never_got_is_lost():
     with served_here() as client:
-        id = new_id("loans")
-        long_ago = f"{int(id[:14], 16) - 10**7:014x}"
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("time.time_ns", lambda: int(long_ago, 16) * 1000)
-            case, answer = new_id("loans"), new_id("loans", is_plain=True)
-        states = [state(client, {"decision_id": each}) for each in (id, case, answer)]
+            patch.setattr(decision_ids, "time", SimpleNamespace(time_ns=lambda: time_ns() - 10**10))
+            older = [new_id("loans"), new_id("loans", is_plain=True)]
+        states = [state(client, {"decision_id": id}) for id in (new_id("loans"), *older)]
     assert states == ["pending", "lost", "none"]
 
 

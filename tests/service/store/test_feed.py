@@ -115,7 +115,8 @@ def test_repeats_make_one_case_that_is_labelled_by_the_callers_id(database):
         assert [each["decision_id"] for each in client.get("/labels").json()["labels"]] == sent
         give(client, "repaid", decision_id=sent[1])
         assert [each["label"] for each in logged(client)] == ["repaid"] * 4
-        assert client.get("/quality").json()["backlog"]["cases"] == 0
+        quality = client.get("/quality").json()
+        assert (quality["audited"]["labelled"], quality["backlog"]["cases"]) == (1, 0)
         assert len(client.get("/review/export").json()["cases"]) == 1
 
         client.delete(f"/decisions/{sent[3]}/input")
