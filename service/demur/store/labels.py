@@ -164,7 +164,7 @@ class Labels:
             is_plain = is_plain_answer(self._name, decision_id)
             days = self._retention.days if is_plain else self._retention.label_days
             raise UnknownDecisionError(
-                f"{place}decision_id: it is not in the log, where its kind is kept for {days:g} days"
+                f"{place}decision_id: it is not in the log; its kind is kept for {days:g} days"
             )
 
     def _write(
