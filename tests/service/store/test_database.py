@@ -47,12 +47,15 @@ def as_stored(reply, stored):
 
 
 @pytest.mark.parametrize(
-    ("schema", "bundle"), [(1, LOANS_BUNDLE), (2, FRAUD_BUNDLE), (3, LOANS_BUNDLE)]
+    ("schema", "bundle"),
+    [(1, LOANS_BUNDLE), (2, FRAUD_BUNDLE), (3, LOANS_BUNDLE), (4, LOANS_BUNDLE)],
 )
 def test_each_schema_opens_whole(schema, bundle, tmp_path):
     folder = STORED.with_name(f"database-schema-{schema}")
     copy = shutil.copy(folder / "demur.db", tmp_path)
     flags = ("--database", f"sqlite:///{copy}", "--coverage", 0.7)
+    if schema >= 4:  # It was stored under a name, and not for a path.
+        flags += ("--name", "loans")
     with serve(bundle, *flags, DEMUR_RETENTION_DAYS="36500") as client:
         for route, stored in json.loads((folder / "replies.json").read_text()).items():
             assert as_stored(client.get(route).json(), stored) == stored
