@@ -42,7 +42,9 @@ class Entry:
 
     @property
     def key(self) -> str:
-        return f"{self.method}-{self.labels}" + "-v" * self.validation + "-once" * self.one_fit
+        validation = "-v" if self.validation else ""
+        once = "-once" if self.one_fit else ""
+        return f"{self.method}-{self.labels}{validation}{once}"
 
     @property
     def method_type(self) -> type[Method]:

@@ -88,6 +88,7 @@ class Recipe:
     min_steps: int = 0  # Outranks `max_epochs`: tiny data would not get past the warm-up.
     trunk_rate: float = 1.0  # The trunk's learning rate, as a share of the head's.
     mixup: float = 0.0  # The concentration of ReVaR's mixup, with validation data. 0 for none.
+    rounds_products: bool = False  # Whether a CPU may multiply in bfloat16 while it trains.
     optimiser: Callable[..., torch.optim.Optimizer] = torch.optim.AdamW
 
     def epochs_for(self, examples: int) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from torch import nn
 
 from demur.base.arrays import Indices
 from demur.base.progress import track
@@ -13,13 +14,12 @@ from demur_training.data.predictions import Singles
 from demur_training.export.backbone import Backbone
 from demur_training.export.quantisation import quantise
 from demur_training.learners.learner import Backbones
-from demur_training.learners.neural.architecture import Recipe
+from demur_training.learners.neural.architecture import LastLayer, Network, Recipe
 from demur_training.learners.neural.checkpoints import Checkpoints
 
 logger = logging.getLogger(__name__)
 
-HEAD_WIDTH = 512
-HEAD_RECIPE = Recipe(
+RECIPE = Recipe(
     learning_rate=1e-3,
     weight_decay=0.5,
     batch_size=128,
@@ -30,11 +30,18 @@ HEAD_RECIPE = Recipe(
     mixup=0.4,
 )
 
+_HEAD_WIDTH = 512
 _AT_ONCE = 256
 _SCALE_SAMPLE = 20_000
 _QUANTISING_INPUTS = 64
 _CHECKING_INPUTS = 16
 _MOST_ROUNDING = 0.25  # As a share of the features' spread. DINOv2-S has half of it.
+
+
+def head(width: int, classes: int, *dropouts: nn.Module) -> Network:
+    """One hidden layer, on features that first pass the `dropouts`."""
+    body = nn.Sequential(*dropouts, nn.Linear(width, _HEAD_WIDTH), nn.GELU())
+    return Network(nn.Identity(), body, LastLayer(_HEAD_WIDTH, classes, dropout=0.5), width)
 
 
 def extract(

@@ -3,13 +3,15 @@
 import copy
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel
 
 from demur.base.arrays import Indices
 from demur.base.errors import DataError
@@ -82,8 +84,8 @@ class Trainer:
     def __init__(self, job: Job, name: str, network: Network, method: Method) -> None:
         self._job, self._name, self._task = job, name, method.task
         self._network, self._method = network.to(job.device), method.to(job.device)
-        self._average = copy.deepcopy(network).eval()
-        self._best = copy.deepcopy(self._average)
+        self._average = AveragedModel(network, multi_avg_fn=_average, use_buffers=True).eval()
+        self._best = copy.deepcopy(network).eval()
         self._position = _Position()
         recipe = job.plan.recipe
         self._batches = self._task.steps // job.epochs
@@ -117,7 +119,8 @@ class Trainer:
             shuffled = offered[torch.randperm(len(offered))]
             # Even batches: batch normalisation cannot take a last one of a single row.
             for index, rows in enumerate(shuffled.tensor_split(self._batches)):
-                self._step(position.epoch * self._batches + index, rows)
+                with _rounded_products() if self._task.recipe.rounds_products else nullcontext():
+                    self._step(position.epoch * self._batches + index, rows)
                 yield
             position.epoch += 1
             self._keep_if_best()
@@ -137,7 +140,7 @@ class Trainer:
         self._optimiser.zero_grad()
         loss.backward()
         self._optimiser.step()
-        self._update_average(share=max(1 / _AVERAGED_STEPS, 8 / (8 + step)))
+        self._average.update_parameters(network)
 
     @torch.no_grad()
     def _peek(self, rows: Tensor) -> Batch:
@@ -147,20 +150,14 @@ class Trainer:
         return batch
 
     @torch.no_grad()
-    def _update_average(self, share: float) -> None:
-        pairs = zip(_tensors(self._average), _tensors(self._network), strict=True)
-        for average, current in pairs:
-            average.lerp_(current, share)
-
-    @torch.no_grad()
     def _keep_if_best(self) -> None:
-        position, loss = self._position, 0.0
-        if not all(tensor.isfinite().all() for tensor in _tensors(self._average)):
+        position, average, loss = self._position, cast(Network, self._average.module), 0.0
+        if not all(tensor.isfinite().all() for tensor in average.state_dict().values()):
             raise DataError("training diverged: the weights are no longer finite")
         validation = self._task.validation
         if len(validation):
-            _, hidden = self._job.infer(self._average, validation.numpy())
-            logits = self._average.last(hidden.to(self._job.device)).cpu()
+            _, hidden = self._job.infer(average, validation.numpy())
+            logits = average.last(hidden.to(self._job.device)).cpu()
             labels = self._job.labels[validation]
             self._method.end_epoch(logits, labels)
             # At its best temperature, since overconfidence is corrected later anyway.
@@ -172,7 +169,7 @@ class Trainer:
             loss = math.inf  # The method has not started, so this is no place to stop.
         if loss <= position.best_loss:
             position.best_loss, position.best_epoch = loss, position.epoch
-            self._best.load_state_dict(self._average.state_dict())
+            self._best.load_state_dict(average.state_dict())
 
     def _parts(self) -> dict[str, Any]:
         return {
@@ -188,5 +185,21 @@ class Trainer:
         self._job.checkpoints.save(self._name, {**state, "position": asdict(self._position)})
 
 
-def _tensors(network: Network) -> list[Tensor]:
-    return [t for t in (*network.parameters(), *network.buffers()) if t.is_floating_point()]
+@contextmanager
+def _rounded_products() -> Iterator[None]:
+    """On a CPU that has bfloat16, this hands products to oneDNN, which takes half the time."""
+    matmul = torch.backends.mkldnn.matmul
+    previous, matmul.fp32_precision = matmul.fp32_precision, "bf16"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = previous
+
+
+@torch.no_grad()
+def _average(averages: Sequence[Tensor], latest: Sequence[Tensor], steps: Tensor | int) -> None:
+    """A moving average whose memory starts short, so that it soon forgets the first weights."""
+    share = max(1 / _AVERAGED_STEPS, 8 / (8 + int(steps)))
+    for average, current in zip(averages, latest, strict=True):
+        if average.is_floating_point():
+            average.lerp_(current, share)

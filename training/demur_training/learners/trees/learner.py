@@ -14,16 +14,17 @@ from demur.base.arrays import Floats, Indices
 from demur.base.machine import usable_cpus
 from demur.inputs import columns_of
 from demur_training.data.examples import Examples
-from demur_training.data.predictions import FAMILIAR_ROWS, Predictions
+from demur_training.data.predictions import FAMILIAR_ROWS, Predictions, Singles
 from demur_training.data.splits import Fold
 from demur_training.export import scikit_trees
 from demur_training.export.graph import Graph
 from demur_training.learners.learner import Fit, Learner
-from demur_training.learners.trees.target_statistics import Rows, TargetStatistics
+from demur_training.learners.trees.target_statistics import TargetStatistics
 
 _MOST_BOOSTED_CLASSES = 10  # Boosting grows a tree for each class in each round.
 _MOST_BOOSTED_TREES = 1500
-_MOST_ROUNDS = 500
+_ROUNDS = (100, 200, 350, 500)  # Boosting goes on to the next while its last rounds still help.
+_PATIENCE = 40
 # These bound a forest's time and its share of the bundle, whatever the size of the table.
 _MOST_FOREST_TREES = 100
 _MOST_FOREST_NODES = 220_000
@@ -66,7 +67,7 @@ class _TreeFit(Fit):
         self._placement = np.eye(len(examples.classes), dtype=np.float32)[np.unique(labels)]
 
     @abstractmethod
-    def probabilities(self, inputs: Rows) -> Floats:
+    def probabilities(self, inputs: Singles) -> Floats:
         """Encoded rows -> (n, classes of the trees)."""
 
     @abstractmethod
@@ -120,7 +121,7 @@ class _ForestFit(_TreeFit):
         del self.model.estimators_[fitting:]
         self.model.set_params(n_estimators=fitting, n_jobs=1)  # Threads would sum in any order.
 
-    def probabilities(self, inputs: Rows) -> Floats:
+    def probabilities(self, inputs: Singles) -> Floats:
         probabilities: Floats = self.model.predict_proba(inputs)
         return probabilities
 
@@ -130,37 +131,44 @@ class _ForestFit(_TreeFit):
 
 class BoostedTrees(_Trees):
     def fit(self, rows: Fold) -> Fit:
-        fit = _BoostedFit(self, rows, _MOST_ROUNDS)
-        fit.stop_at_best(
-            self.examples.entries(rows.validation), self.examples.labels[rows.validation]
-        )
+        fit, held_out = _BoostedFit(self, rows), self.examples.entries(rows.validation)
+        for rounds in _ROUNDS:
+            fit.grow(rounds)
+            fit.stop_at_best(held_out, self.examples.labels[rows.validation])
+            if fit.rounds + _PATIENCE <= rounds:
+                break
         return fit
 
     def refit(self, rows: Fold, earlier: Sequence[Fit]) -> Fit:
         fits = cast(Sequence[_BoostedFit], earlier)
-        return _BoostedFit(self, rows, statistics.median_high(fit.rounds for fit in fits))
+        fit = _BoostedFit(self, rows)
+        fit.grow(statistics.median_high(each.rounds for each in fits))
+        return fit
 
 
 class _BoostedFit(_TreeFit):
     floor = 1e-4
 
-    def __init__(self, learner: BoostedTrees, rows: Fold, rounds: int) -> None:
+    def __init__(self, learner: BoostedTrees, rows: Fold) -> None:
         super().__init__(learner, rows)
-        self.rounds = min(rounds, _MOST_BOOSTED_TREES // len(self._placement))
-        inputs = self.encode.training_rows
         self.model: Any = HistGradientBoostingClassifier(
             learning_rate=0.06,
-            max_iter=self.rounds,
             max_leaf_nodes=12,
-            max_features=inputs.shape[1] ** -0.5,
+            max_features=self.encode.training_rows.shape[1] ** -0.5,
             l2_regularization=1,
             early_stopping=False,
             random_state=learner.seed,
+            warm_start=True,
         )
+
+    def grow(self, rounds: int) -> None:
+        self.rounds = min(rounds, _MOST_BOOSTED_TREES // len(self._placement))
+        self.model.set_params(max_iter=self.rounds)
+        inputs = self.encode.training_rows
         # A column that is always missing has nothing to bin.
         self.model.fit(np.where(np.isnan(inputs).all(axis=0), 0, inputs), self.labels)
 
-    def stop_at_best(self, rows: Rows, labels: Indices) -> None:
+    def stop_at_best(self, rows: Singles, labels: Indices) -> None:
         """Keep the rounds up to the least log loss on these held-out rows."""
         is_label = self._placement.T[labels]
         losses = [
@@ -169,7 +177,7 @@ class _BoostedFit(_TreeFit):
         ]
         self.rounds = int(np.argmin(losses)) + 1
 
-    def probabilities(self, inputs: Rows) -> Floats:
+    def probabilities(self, inputs: Singles) -> Floats:
         stage: Floats = next(islice(self.model.staged_predict_proba(inputs), self.rounds - 1, None))
         return stage
 

@@ -8,13 +8,11 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
-from numpy.typing import NDArray
 
 from demur.base.arrays import Floats, Indices
 from demur.inputs.table.columns import CategoryColumn, Column
+from demur_training.data.predictions import Singles
 from demur_training.export.graph import ML_DOMAIN, Graph
-
-Rows = NDArray[np.float32]
 
 _FEW_CODES = 4  # With no more, a split on the code does as well.
 _MANY_CODES = 16
@@ -28,7 +26,9 @@ _FOLDS = 10
 class TargetStatistics:
     """(n, columns) -> (n, columns + pairs * classes). A column alone is a pair with itself."""
 
-    def __init__(self, columns: Sequence[Column], rows: Rows, labels: Indices, seed: int) -> None:
+    def __init__(
+        self, columns: Sequence[Column], rows: Singles, labels: Indices, seed: int
+    ) -> None:
         """`training_rows` are the `rows`, each with statistics that leave its own label out."""
         sizes = {at: c.code_count for at, c in enumerate(columns) if isinstance(c, CategoryColumn)}
         self._base = max(sizes.values(), default=1)
@@ -52,7 +52,7 @@ class TargetStatistics:
             shares[folds == fold] = others[places[folds == fold]]
         self.training_rows = self._beside(rows, shares)
 
-    def __call__(self, rows: Rows) -> Rows:
+    def __call__(self, rows: Singles) -> Singles:
         return self._beside(rows, self._table[self._places(rows)])
 
     def add_to(self, graph: Graph, rows: str) -> str:
@@ -80,28 +80,28 @@ class TargetStatistics:
     def _offsets(self) -> Indices:
         return np.arange(len(self._pairs)) * self._base**2
 
-    def _keys_of(self, rows: Rows) -> Indices:
+    def _keys_of(self, rows: Singles) -> Indices:
         """(n, pairs): one number for each pair of columns and its pair of codes."""
         first, second = (rows[:, each].astype(np.int64) for each in self._pairs.T)
         keys: Indices = first * self._base + second + self._offsets
         return keys
 
-    def _places(self, rows: Rows) -> Indices:
+    def _places(self, rows: Singles) -> Indices:
         """(n, pairs): rows of the table, whose last is for any key that it lacks."""
         keys = self._keys_of(rows)
         places = np.searchsorted(self._keys, keys)
         return np.where(np.append(self._keys, -1)[places] == keys, places, len(self._keys))
 
-    def _shares(self, places: Indices, targets: Floats, prior: Floats) -> Rows:
+    def _shares(self, places: Indices, targets: Floats, prior: Floats) -> Singles:
         """(keys + 1, classes): each class's share, drawn towards its overall one."""
         sums = np.zeros((len(self._keys) + 1, targets.shape[1]))
         np.add.at(sums, places, targets[:, None, :])
         counts = np.bincount(places.ravel(), minlength=len(sums))[:, None]
-        shares: Rows = ((sums + _PRIOR_ROWS * prior) / (counts + _PRIOR_ROWS)).astype(np.float32)
+        shares: Singles = ((sums + _PRIOR_ROWS * prior) / (counts + _PRIOR_ROWS)).astype(np.float32)
         shares[-1] = prior
         return shares
 
-    def _beside(self, rows: Rows, shares: Rows) -> Rows:
+    def _beside(self, rows: Singles, shares: Singles) -> Singles:
         # Codes go from the commonest category to the rarest, so an unseen one belongs at the end.
         plain = np.where((rows == 0) & self._is_category, np.float32(self._base), rows)
         return np.hstack([plain, shares.reshape(len(rows), -1)])

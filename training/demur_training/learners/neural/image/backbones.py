@@ -20,16 +20,9 @@ from demur_training.data.predictions import Singles
 from demur_training.export.backbone import FEATURES, Backbone
 from demur_training.export.graph import evaluate
 from demur_training.export.torch_export import export_module
+from demur_training.learners.neural import frozen
 from demur_training.learners.neural.architecture import LastLayer, Network, Plan, Recipe
 from demur_training.learners.neural.checkpoints import Checkpoints
-from demur_training.learners.neural.frozen import (
-    HEAD_RECIPE,
-    HEAD_WIDTH,
-    extract,
-    extract_on_cpu,
-    in_both_precisions,
-    scale_sample,
-)
 from demur_training.learners.neural.image import pixels
 from demur_training.learners.neural.image.pixels import Normalise, RandomShift
 from demur_training.learners.neural.image.transformer import TransformerStages
@@ -115,12 +108,12 @@ class Frozen(_Pretrained):
     def plan(
         self, examples: Examples, pool: Indices, checkpoints: Checkpoints, device: torch.device
     ) -> Plan:
-        backbones = in_both_precisions(self.export(), examples, pool, self._int8)
+        backbones = frozen.in_both_precisions(self.export(), examples, pool, self._int8)
         if device.type == "cpu":
-            features = extract_on_cpu(backbones, examples, checkpoints)
+            features = frozen.extract_on_cpu(backbones, examples, checkpoints)
         else:
             in_torch = self.in_torch(device)
-            features = extract(
+            features = frozen.extract(
                 lambda rows: in_torch(examples.tensors[rows]), len(examples), checkpoints
             )
         return replace(self.plan_head(features, pool, len(examples.classes)), backbones=backbones)
@@ -129,9 +122,8 @@ class Frozen(_Pretrained):
         random = np.random.default_rng(0)
         sample = Batch.of([self.schema.synthetic(random) for _ in range(3)])
         example = (torch.from_numpy(sample.tensor[:2]),)
-        exported = Backbone(
-            export_module(self.extractor, example, ["input"], [FEATURES]), self.schema
-        )
+        graph = export_module(self.extractor, example, ["input"], [FEATURES])
+        exported = Backbone(graph, self.schema)
         expected = self.in_torch(torch.device("cpu"))(sample.tensor)
         if not np.abs(exported.open()(sample) - expected).max() <= 1e-2 * expected.std():
             raise BundleError(f"in ONNX, {self.name} differs from torch; try another backbone")
@@ -151,7 +143,7 @@ class Frozen(_Pretrained):
 
     def plan_head(self, features: Singles, pool: Indices, classes: int) -> Plan:
         """Scale the (n, width) features in place, and plan the head that trains on them."""
-        sample = scale_sample(features, pool)
+        sample = frozen.scale_sample(features, pool)
         scaling = (Standardise(sample) if self.is_transformer else RootScale(sample)).add_to
         for start in range(0, len(features), _SCALED_AT_ONCE):
             chunk = features[start : start + _SCALED_AT_ONCE]
@@ -159,11 +151,9 @@ class Frozen(_Pretrained):
 
         def build(_: Indices) -> Network:
             stages = _StageDropout(self.width, self.width if self.knows_traffic else self.pooled)
-            layers = nn.Dropout(0.5), nn.Linear(self.width, HEAD_WIDTH), nn.GELU()
-            last = LastLayer(HEAD_WIDTH, classes, dropout=0.5)
-            return Network(nn.Identity(), nn.Sequential(stages, *layers), last, self.width)
+            return frozen.head(self.width, classes, stages, nn.Dropout(0.5))
 
-        return Plan(features, build, HEAD_RECIPE, self.familiarity, scaling, is_pretrained=True)
+        return Plan(features, build, frozen.RECIPE, self.familiarity, scaling, is_pretrained=True)
 
 
 class FineTuned(_Pretrained):

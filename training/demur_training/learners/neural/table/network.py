@@ -1,4 +1,4 @@
-"""Tables: embeddings into a small ensemble of MLPs that share their weights, after TabM."""
+"""Tables: embeddings into two MLPs that share their weights, after TabM."""
 
 import numpy as np
 import torch
@@ -16,11 +16,19 @@ from demur_training.learners.neural.architecture import LastLayer, Network, Plan
 from demur_training.learners.neural.checkpoints import Checkpoints
 from demur_training.learners.steps import RowEncoder
 
-_MEMBERS = 4
+_MEMBERS = 2
 _WIDTH = 256
 _DEPTH = 3
+_EMBEDDING_WIDTH = 192  # For all columns together.
 _RECIPE = Recipe(
-    learning_rate=1e-2, weight_decay=0.1, batch_size=256, steps=2500, min_epochs=10, max_epochs=100
+    learning_rate=1e-2,
+    weight_decay=0.1,
+    batch_size=256,
+    steps=1600,
+    min_epochs=10,
+    max_epochs=60,
+    min_steps=200,
+    rounds_products=True,
 )
 _QUANTILES = 8
 _MAX_LEAVES = 32
@@ -78,7 +86,7 @@ class ColumnEmbedding(nn.Module):
         self.numbers = len(encoder.number_columns)
         flagged, owners = torch.tensor(encoder.flag_columns).unique(return_inverse=True)
         self.slots = self.numbers + len(flagged)
-        self.size = min(max(512 // self.slots, 2), 16)  # Wide tables stay affordable.
+        self.size = min(max(_EMBEDDING_WIDTH // self.slots, 2), 16)  # Wide tables stay affordable.
         numbers = features[:, : self.numbers]
         self.of_numbers = _PiecewiseLinear(numbers, labels, self.size) if self.numbers else None
         self.of_flags = _FlagEmbedding(owners, self.size) if len(flagged) else None

@@ -17,15 +17,9 @@ from demur_training.data.options import TrainingOptions
 from demur_training.data.predictions import FAMILIAR_ROWS, Familiarity, Singles, View
 from demur_training.export.backbone import FEATURES, Backbone
 from demur_training.export.graph import Graph, evaluate
-from demur_training.learners.neural.architecture import LastLayer, Network, Plan
+from demur_training.learners.neural import frozen
+from demur_training.learners.neural.architecture import Network, Plan
 from demur_training.learners.neural.checkpoints import Checkpoints
-from demur_training.learners.neural.frozen import (
-    HEAD_RECIPE,
-    HEAD_WIDTH,
-    extract_on_cpu,
-    in_both_precisions,
-    scale_sample,
-)
 from demur_training.learners.steps import RowEncoder, Standardise
 from demur_training.learners.text.encoder import EMBEDDING, choose_encoder
 from demur_training.learners.text.vocabulary import Vocabulary, texts_of
@@ -49,9 +43,8 @@ class TextNetwork:
         ]
         self._encoder = encoder = choose_encoder(options.text_model, sample)
         if encoder:
-            fields = {
-                name: getattr(encoder, name) for name in ("max_tokens", "prefix", "tokenizer")
-            }
+            fields = {"max_tokens": encoder.max_tokens, "prefix": encoder.prefix}
+            fields["tokenizer"] = encoder.tokenizer
             schema = schema.changed(text=schema.text.model_copy(update=fields))
         elif options.int8 or options.fine_tune:
             raise SettingsError("--int8 and --fine-tune need a text encoder")
@@ -69,15 +62,13 @@ class TextNetwork:
         int8 = options.int8
         if int8 is None and (options.fine_tune or not self._encoder):
             int8 = False
-        readers = in_both_precisions(self._reader(examples, pool), examples, pool, int8)
-        read = extract_on_cpu(readers, examples, checkpoints)
-        scaling = _Scaling(examples, scale_sample(read, pool))
+        readers = frozen.in_both_precisions(self._reader(examples, pool), examples, pool, int8)
+        read = frozen.extract_on_cpu(readers, examples, checkpoints)
+        scaling = _Scaling(examples, frozen.scale_sample(read, pool))
         features, width = evaluate(scaling.add_to, read), read.shape[1] - columns - 1
 
         def build(_: Indices) -> Network:
-            layers = nn.Dropout(_INPUT_DROPOUT), nn.Linear(features.shape[1], HEAD_WIDTH), nn.GELU()
-            last = LastLayer(HEAD_WIDTH, len(examples.classes), dropout=0.5)
-            return Network(nn.Identity(), nn.Sequential(*layers), last, features.shape[1])
+            return frozen.head(features.shape[1], len(examples.classes), nn.Dropout(_INPUT_DROPOUT))
 
         # Beside other columns, text may be empty, so only they can make a row unfamiliar.
         familiarity = replace(FAMILIAR_ROWS, views=(View(start=width + 1),))
@@ -86,7 +77,7 @@ class TextNetwork:
         return Plan(
             features,
             build,
-            HEAD_RECIPE,
+            frozen.RECIPE,
             familiarity,
             scaling.add_to,
             readers,
