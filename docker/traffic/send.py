@@ -6,6 +6,7 @@ garments.npz holds the first 500 test images of Fashion-MNIST; models/README.md 
 """
 
 import argparse
+import base64
 import io
 import itertools
 import os
@@ -19,14 +20,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 _POLICY = {"max_error": 0.05, "audit_rate": 0.2, "author": "sample traffic"}
+_AT_ONCE = 10
 
 
-def photograph(pixels: NDArray[np.uint8], shifted: bool, random: np.random.Generator) -> bytes:
+def photograph(pixels: NDArray[np.uint8], shifted: bool, random: np.random.Generator) -> str:
     """The shift is a camera that has been knocked askew."""
     angle = random.uniform(10, 30) if shifted else 0
     content = io.BytesIO()
     Image.fromarray(pixels).rotate(angle, Image.Resampling.BILINEAR).save(content, "PNG")
-    return content.getvalue()
+    return base64.b64encode(content.getvalue()).decode()
 
 
 def make_a_promise(service: httpx.Client) -> None:
@@ -35,11 +37,21 @@ def make_a_promise(service: httpx.Client) -> None:
         service.put("/policy", json=_POLICY).raise_for_status()
 
 
+def ask_and_label(service: httpx.Client, images: list[str], labels: list[str]) -> None:
+    reply = service.post("/predict", json={"instances": [{"image": each} for each in images]})
+    items = [
+        {"decision_id": decision["decision_id"], "label": label}
+        for decision, label in zip(reply.raise_for_status().json()["results"], labels, strict=True)
+        if decision["audit"] or decision["abstained"]
+    ]
+    service.post("/feedback", json={"items": items}).raise_for_status()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("url")
-    parser.add_argument("--rate", type=float, default=20, help="requests a second, at most")
-    parser.add_argument("--phase", type=int, default=6000, help="requests between shifts")
+    parser.add_argument("--rate", type=float, default=20, help="images a second, at most")
+    parser.add_argument("--phase", type=int, default=2000, help="images in a spoilt spell")
     options = parser.parse_args()
     key = Path(os.environ["DEMUR_ADMIN_KEY_FILE"]).read_text().strip()
     headers = {"Authorization": f"Bearer {key}"}
@@ -52,18 +64,17 @@ def main() -> None:
         if set(service.get("/model").raise_for_status().json()["classes"]) != set(labels):
             sys.exit("The sample traffic is for the default model alone.")
         make_a_promise(service)
-        for count in itertools.count():
-            pick, shifted = random.integers(len(images)), count // options.phase % 2 == 1
+        for count in itertools.count(step=_AT_ONCE):
+            # The guard pays a spell's mistakes back before it lets go, which takes longer.
+            shifted = count // options.phase % 5 == 1
+            picks = random.integers(len(images), size=_AT_ONCE)
+            photographs = [photograph(images[pick], shifted, random) for pick in picks]
             try:
-                reply = service.post("/predict", content=photograph(images[pick], shifted, random))
-                decision = reply.raise_for_status().json()
-                if decision["audit"] or decision["abstained"]:
-                    feedback = {"decision_id": decision["decision_id"], "label": labels[pick]}
-                    service.post("/feedback", json=feedback).raise_for_status()
+                ask_and_label(service, photographs, labels[picks].tolist())
             except httpx.HTTPError as error:  # The service may be restarting.
                 print(error, file=sys.stderr)
                 time.sleep(1)
-            time.sleep(1 / options.rate)
+            time.sleep(_AT_ONCE / options.rate)
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ def test_every_query_has_data_under_the_sample_traffic(tmp_path):
         binary = program("prometheus")
         client = stack.enter_context(serve(**key, **webhook))
         config = yaml.safe_load((DOCKER / "prometheus/prometheus.yml").read_text())
-        config["global"]["scrape_interval"] = "500ms"
+        config["global"] = {"scrape_interval": "500ms", "evaluation_interval": "2s"}
         config["rule_files"] = [str(DOCKER / "prometheus" / name) for name in config["rule_files"]]
         config["scrape_configs"][0]["static_configs"][0]["targets"] = [
             client.base_url.netloc.decode()
@@ -75,13 +75,13 @@ def test_every_query_has_data_under_the_sample_traffic(tmp_path):
         wait_until(lambda: has_data("demur_policy_version"))
 
         assert client.post("/predict", content=b"no image").status_code == 422
-        traffic = [DOCKER / "traffic/send.py", client.base_url, "--rate=1000", "--phase=1500"]
+        traffic = [DOCKER / "traffic/send.py", client.base_url, "--rate=1000", "--phase=700"]
         stack.enter_context(process(sys.executable, *traffic, **key))
         of_misses = {query for query in queries if "max_miss" in query}
         for query in sorted(queries - of_misses):
             wait_until(lambda query=query: has_data(query), what=query)
-        wait_until(lambda: has_data("demur_drift > 0.2"))
-        wait_until(lambda: has_data('demur_promise_state{state="tightened"} == 1'))
+        wait_until(lambda: has_data("max_over_time(demur_drift[1h]) > 0.2"))
+        wait_until(lambda: has_data('ALERTS{alertname="DemurGuardTightened"}'))
         wait_until(lambda: has_data('demur_promise_state{state="holding"} == 1'))
 
         client.headers["authorization"] = f"Bearer {(tmp_path / 'key').read_text().strip()}"
