@@ -11,6 +11,7 @@ import math
 import time
 from collections import defaultdict
 from dataclasses import replace
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 
@@ -27,6 +28,7 @@ from demur.data import read_for_model
 from demur.inputs.table.cells import is_number
 
 _BODIES = 100
+_BULK = 1000
 _OVERLOAD_SECONDS = 20
 
 
@@ -107,6 +109,23 @@ def _print_best(speeds: dict[Setup, Speed], connections: int, alone: float) -> N
     )
 
 
+def in_bulk(bundle: Path, bodies: list[bytes], options: argparse.Namespace) -> None:
+    """Send a thousand rows at a time, in each form that takes several."""
+    rows = list(islice(cycle(json.loads(body)["features"] for body in bodies), _BULK))
+    tensors = []
+    for name, datatype in read_bundle(bundle).manifest.input.tensor_types.items():
+        data = [row[name] if datatype == "FP64" else str(row[name]) for row in rows]
+        tensors.append({"name": name, "shape": [_BULK], "datatype": datatype, "data": data})
+    forms = {
+        "/predict": {"instances": [{"features": row} for row in rows]},
+        f"/v2/models/{bundle.name}/infer": {"inputs": tensors},
+    }
+    with start(Setup("demur", bundle), options.device, bodies[0]) as server:
+        for path, form in forms.items():
+            speed = wrk(server.address + path, [json.dumps(form).encode()], 1, options.seconds)
+            print(f"{_BULK:,} rows to {path}: {speed.median_ms:.1f} ms.\n")
+
+
 def overload(setup: Setup, bodies: list[bytes], device: str) -> None:
     """Have 400 callers retry at once. Then offer four times the capacity, and half of it."""
     with start(setup, device, bodies[0]) as server:
@@ -170,7 +189,9 @@ def main() -> None:
         logging = [replace(setup, logs=True) for setup in by_workers("demur", bundle)]
         keeping = [replace(setup, keeps_inputs=True) for setup in logging]
         candidates = by_workers("demur", bundle, *others) + logging + keeping + peers(bundle, 64)
-        compare(candidates, request_bodies(bundle, data), [1, 64], options)
+        bodies = request_bodies(bundle, data)
+        compare(candidates, bodies, [1, 64], options)
+        in_bulk(bundle, bodies, options)
     if options.images:
         bundle, data, *others = options.images
         candidates = by_workers("demur", bundle, *others, *options.int8) + peers(bundle, batch=8)

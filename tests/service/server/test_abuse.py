@@ -1,7 +1,6 @@
 """What one careless or hostile caller can cost the others."""
 
 import asyncio
-import json
 import socket
 from contextlib import ExitStack, suppress
 from types import SimpleNamespace
@@ -12,7 +11,7 @@ from pydantic import ValidationError
 from demur.contract.open_inference import InferenceRequest
 from demur.contract.prediction import Instance
 from demur.server import backoff
-from running import LOANS_BUNDLE, begin_request, serve, wait_until
+from running import LOANS_BUNDLE, begin_request, serve
 from synthetic import APPLICANT
 
 PROBE = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -119,9 +118,9 @@ def test_a_refused_body_is_not_read_to_its_end(server):
 
 
 def test_an_operator_gets_through_when_callers_cannot(server):
-    with begin_request(server, b" " * 4999, length=5000):
-        body = json.dumps({"features": APPLICANT})
-        wait_until(lambda: server.post("/predict", content=body).status_code == 503, seconds=50)
+    with begin_request(server, b" " * 4999, 5000, "Expect: 100-continue\r\n") as connection:
+        assert b"100 Continue" in connection.recv(100)  # So it has taken what came.
+        assert server.post("/predict", json={"features": APPLICANT}).status_code == 503
         assert server.put("/policy", json={"coverage": 0.5}).is_success
 
 

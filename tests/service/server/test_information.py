@@ -3,7 +3,9 @@ import re
 
 import pytest
 
-from running import LOANS_BUNDLE, decide, metric, serve
+from demur.base import errors
+from demur.engine.settings import Settings
+from running import LOANS_BUNDLE, ROOT, decide, metric, serve
 from synthetic import APPLICANT, loans
 
 ROWS = loans(600, seed=9)
@@ -92,3 +94,19 @@ def test_quality_names_the_fields_whose_warnings_have_risen():
         }
         assert risen["job", "unseen_category"] == 0.3
         assert metric(client, "demur_risen_warnings") == 2
+
+
+def test_the_manual_lists_every_route_setting_error_and_metric():
+    def pages(*names):
+        return "".join((ROOT / "docs" / f"{name}.md").read_text() for name in names)
+
+    with serve(LOANS_BUNDLE, "--max-error", 0.2) as client:
+        paths = client.get("/openapi.json").json()["paths"]
+        metrics = set(re.findall(r"# TYPE (demur_\w+)", client.get("/metrics").text))
+    assert set(re.findall(r"`(demur_\w+[a-z])[`{]", pages("monitoring"))) == metrics
+    routes = set(re.findall(r"(?m)^\| `[A-Z]+ (/[^`?]*)", pages("http"))) | {"/readyz"}
+    assert routes - {"/"} == {path for path in paths if not path.startswith("/v2")}
+    settings = set(re.findall(r"`DEMUR_(\w+)`", pages("serving", "limits")))
+    assert settings - {"MAX_PIXELS"} == {name.upper() for name in Settings.model_fields}
+    codes = {each.code for each in vars(errors).values() if hasattr(each, "code")}
+    assert codes <= set(re.findall(r"`(\w+)`", pages("limits")))
