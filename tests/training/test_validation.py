@@ -88,7 +88,7 @@ def test_the_wrong_labels_head_the_list(noisy):
     assert np.mean(mended[:50]) > 0.9
     errors = sum(row != clean for row, clean in zip(rows, CLEAN, strict=True))
     assert sum(mended) > 0.7 * max(len(listed), errors)
-    assert f"row {listed[0]['id']} is labelled 'repaid', but looks like 'defaulted'" in log
+    assert "row {id} is labelled {label!r}, but looks like {suggested!r}".format(**listed[0]) in log
 
 
 def test_images_with_validation_and_unlabelled_folders(tmp_path):

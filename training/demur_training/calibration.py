@@ -83,9 +83,12 @@ def _explain_unfamiliar(data: Prepared, unfamiliar: Flags) -> None:
     examples, roles = data.examples, data.roles
     names, cause = [column.name for column in columns_of(examples.schema)], ""
     if names:
-        sides = roles.split.calibration[unfamiliar], roles.pool
-        entries = (np.nan_to_num(examples.entries(rows), nan=-np.inf) for rows in sides)
-        gaps = ks_2samp(*entries, method="asymp").statistic
+        odd, usual = (
+            examples.entries(roles.split.calibration[unfamiliar]),
+            examples.entries(roles.pool),
+        )
+        odd, usual = np.nan_to_num(odd, nan=-np.inf), np.nan_to_num(usual, nan=-np.inf)
+        gaps = ks_2samp(odd, usual, method="asymp").statistic
         worst = [names[at] for at in np.argsort(-gaps)[:3] if gaps[at] >= 0.8 * gaps.max()]
         cause = (
             f" They differ most in {listing(worst)}. Leave out, with --drop, a column that only "

@@ -55,7 +55,7 @@ def find_known(digests: Digests, known: Digests, uncounted: int = 0) -> Flags:
         return np.zeros(len(digests), np.bool_)
     # Common rows hold the same share of copies as rare ones.
     share = (matched / rare - expected) / (1 - expected)
-    return (times_known[key] > 0) & (rank_among_equals(digests) < share * sizes[key])
+    return np.asarray((times_known[key] > 0) & (rank_among_equals(digests) < share * sizes[key]))
 
 
 def rank_among_equals(keys: Indices | Digests) -> Indices:

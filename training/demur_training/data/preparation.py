@@ -1,8 +1,7 @@
 """From the user's paths to checked, encoded examples that each have a role."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -11,8 +10,8 @@ from typing import Self
 import numpy as np
 from pydantic import JsonValue
 
-from demur.base.arrays import Floats, Indices
-from demur.base.errors import DataError, SettingsError, listing
+from demur.base.arrays import Indices
+from demur.base.errors import DataError, SettingsError
 from demur.bundle import Manifest
 from demur.bundle.seen import SOURCE, checksum
 from demur.data import (
@@ -20,26 +19,22 @@ from demur.data import (
     Source,
     SourceLike,
     as_source,
-    class_indices,
     held_out_parts,
     read_for_model,
     read_for_training,
 )
 from demur.data.checks import ColumnChoices, Inspected, infer_schema, inspect, narrow_schema
 from demur.data.checks.groups import grouped, with_group
-from demur.data.checks.repeats import pair_copies
 from demur.data.disk_array import DiskArray
-from demur.data.labels import new_classes
 from demur.data.readers.paths import holds_images
-from demur.data.weights import is_export, read_weights
-from demur.inputs import Batch, InputSchema, TableSchema, columns_of
+from demur.data.weights import read_weights
+from demur.inputs import Batch, InputSchema, InputWarning, TableSchema, columns_of
 from demur.inputs.table.cells import name_key
-from demur.inputs.table.columns import NumberColumn
 from demur.selection.drift import warning_shares
-from demur.selection.reviewed import thin
-from demur_training.data.examples import Examples, cells_of, encode_examples, join, summarise
+from demur_training.data.combining import Datasets, combine
+from demur_training.data.examples import Examples, encode_examples, summarise
 from demur_training.data.options import Options, TrainingOptions
-from demur_training.data.splits import Roles, Sources, assign_roles, calibration_size, no_rows
+from demur_training.data.splits import Roles, Sources, assign_roles, calibration_size
 
 logger = logging.getLogger(__name__)
 
@@ -90,19 +85,8 @@ class Paths:
             category=options.category if isinstance(options, TrainingOptions) else (),
         )
 
-
-@dataclass(frozen=True)
-class Datasets:
-    """What `Paths` holds, once it is read."""
-
-    training: Dataset
-    validation: Dataset | None
-    unlabeled: Dataset | None
-    added: Sequence[Dataset]
-    calibration: Dataset | None
-
-    @classmethod
-    def read(cls, paths: Paths, training: Dataset, schema: InputSchema, options: Options) -> Self:
+    def read_others(self, training: Dataset, schema: InputSchema, options: Options) -> Datasets:
+        """Read the rest as a model of this schema would."""
         classes = sorted(set(filter(None, training.labels)))
 
         def read(source: Source) -> Dataset:
@@ -111,24 +95,15 @@ class Datasets:
             )
             return grouped(data, schema, ungrouped=options.ungrouped)
 
-        unlabeled = paths.unlabeled
-        datasets = cls(
-            training=training,
-            validation=None if paths.validation is None else read(paths.validation),
-            unlabeled=None
-            if unlabeled is None
-            else read_for_model(unlabeled, schema, labelled=False),
-            added=[read(source) for source in paths.added],
-            calibration=None if paths.calibration is None else read(paths.calibration),
-        )
-        for dataset in datasets.added:
+        validation = None if self.validation is None else read(self.validation)
+        calibration = None if self.calibration is None else read(self.calibration)
+        added, unlabeled = [read(source) for source in self.added], None
+        if self.unlabeled is not None:
+            unlabeled = read_for_model(self.unlabeled, schema, labelled=False)
+        for dataset in added:
             if not any(dataset.labels):
                 raise DataError(f"--add: {dataset.path} has no labels")
-        return datasets
-
-    @property
-    def to_calibrate_on(self) -> Dataset:
-        return self.calibration or self.validation or self.training
+        return Datasets(training, validation, unlabeled, added, calibration)
 
 
 @dataclass(frozen=True)
@@ -192,7 +167,8 @@ class Divided:
     sources: Sources
     roles: Roles
     training_inputs: int
-    on_disk: DiskArray | None  # The tensors, where they are slow to make.
+    on_disk: DiskArray | None  # The tensors, where they are too large for memory.
+    warnings: list[tuple[InputWarning, ...]]  # Of those.
 
     def encode(self, schema: InputSchema, *, keeps_categories: bool = False) -> Prepared:
         data = self.data
@@ -200,7 +176,7 @@ class Divided:
             examples = Examples(
                 **vars(data),
                 tensors=self.on_disk,
-                warnings=[()] * len(data),
+                warnings=self.warnings,
                 texts=[None] * len(data),
             )
         else:
@@ -250,30 +226,38 @@ def divide(
     keep: Sequence[str] = (),
     existing: ExistingModel | None = None,
 ) -> Divided:
-    """Check and split the data. Tensors that are slow to make go on the disk of `out`.
+    """Check and split the data. Large tensors go on the disk of `out`.
 
     The columns in `keep` are not checked for leaks.
     """
     training = grouped(training, schema, ungrouped=options.ungrouped)
     schema = with_group(schema, training)
-    others = Datasets.read(paths, training, schema, options)  # First, so that a slip costs no time.
+    others = paths.read_others(training, schema, options)  # First, so that a slip costs no time.
     weights = read_weights(others.to_calibrate_on)
     on_disk = None
+    warnings: list[tuple[InputWarning, ...]] = []
     if schema.is_large:
         scratch = next(parent for parent in out.resolve().parents if parent.exists())
         on_disk = DiskArray(schema.synthetic(np.random.default_rng(0)).tensor, scratch)
 
     def collect(batch: Batch) -> None:
         if on_disk is not None:
+            warnings.extend(batch.warnings)
             for tensor in batch.tensor:
                 on_disk.append(tensor)
 
     # Of data that comes split, an existing model is given the test part itself.
-    test_parts = [] if existing else held_out_parts(training.path)
+    test_parts = [] if existing else held_out_parts(paths.training)
     first = inspect(
-        training, schema, logger.warning, keep=keep, against=test_parts, collect=collect
+        training,
+        schema,
+        logger.warning,
+        keep=keep,
+        against=test_parts,
+        is_whole=not others.added,
+        collect=collect,
     )
-    data, sources = _with_other_sources(first, others, weights, collect)
+    data, sources = combine(first, others, weights, collect)
     size = _half if existing else calibration_size
     is_ordered = options.split == "ordered"
     roles = assign_roles(data, sources, ordered=is_ordered, seed=options.seed, size=size)
@@ -284,7 +268,7 @@ def divide(
     if existing:
         numbers = np.array([existing.class_of[name] for name in data.classes], np.int64)
         data = replace(data, classes=existing.classes, labels=numbers[data.labels])
-    return Divided(others, options, data, sources, roles, len(first), on_disk)
+    return Divided(others, options, data, sources, roles, len(first), on_disk, warnings)
 
 
 def _half(clusters: int) -> int:
@@ -301,111 +285,3 @@ def _same_categories(narrowed: InputSchema, original: InputSchema) -> InputSchem
         for own, found in zip(columns_of(original), columns_of(narrowed), strict=True)
     )
     return original.model_validate(dict(original) | {"columns": columns})
-
-
-def _with_other_sources(
-    training: Inspected, others: Datasets, weights: Floats, collect: Callable[[Batch], None]
-) -> tuple[Inspected, Sources]:
-    """Return all the examples as one data set. A label that is absent or no class is -1.
-
-    `weights` are those of the data set that calibration draws on.
-    """
-    reviewed = [*others.added]
-    if others.calibration and others.validation and is_export(others.validation):
-        reviewed.append(others.validation)
-    training = replace(training, classes=_with_new_classes(training.classes, reviewed))
-    parts = [training]
-
-    def place(part: Inspected, which: Indices) -> Indices:
-        start = sum(map(len, parts))
-        parts.append(part)
-        return start + which
-
-    sources = Sources(training.cases)
-    if not others.validation and not others.calibration:
-        sample, rest = _fair_sample(training, training.cases, weights)
-        sources = Sources(sample, added=rest)
-    if others.validation:
-        part, sample = _read_labelled(training, others.validation, collect)
-        rest = no_rows()
-        if not others.calibration:
-            sample, rest = _fair_sample(part, sample, weights)
-        places = place(part, np.arange(len(part)))
-        sources = replace(sources, validation=places[sample], added=places[rest])
-    if others.unlabeled:
-        part = _read_like(training, others.unlabeled, collect)
-        sources = replace(sources, unlabeled=place(part, part.cases))
-    later, added = np.empty(0, np.uint64), [sources.added]
-    for dataset in reversed(others.added):  # Where exports overlap, the later label is corrected.
-        part, labelled = _read_labelled(training, dataset, collect)
-        fresh = labelled[pair_copies(part.schema, later, part.digests[labelled]) < 0]
-        later = np.append(later, part.digests[fresh])
-        added.insert(1, place(part, fresh))
-    sources = replace(sources, added=np.concatenate(added))
-    if others.calibration:
-        part, labelled = _read_labelled(training, others.calibration, collect)
-        sample, _ = _fair_sample(part, labelled, weights)
-        sources = replace(sources, calibration=place(part, sample))
-    return join(parts), sources
-
-
-def _with_new_classes(classes: tuple[str, ...], added: Sequence[Dataset]) -> tuple[str, ...]:
-    labels = [label for dataset in added for label in dataset.labels if label is not None]
-    new, counts = new_classes(labels, classes), Counter(labels)
-    if new:
-        logger.warning(
-            "The added data brings new classes, with %d cases: %s. Correct any that is a slip. "
-            "Thresholds and bounds allow for a class only if the calibration cases have it too.",
-            sum(counts[label] for label in new),
-            listing(new),
-        )
-    return (*classes, *new)
-
-
-def _read_labelled(
-    training: Inspected, dataset: Dataset, collect: Callable[[Batch], None]
-) -> tuple[Inspected, Indices]:
-    """Return the readable inputs, and the places among them of the cases that have a label."""
-    part = _read_like(training, dataset, collect)
-    rows, names = dataset.labelled_rows()
-    labels = np.full(len(dataset), -1)
-    labels[rows] = class_indices(names, training.classes, may_be_new=is_export(dataset))
-    return replace(part, labels=labels[part.rows]), part.cases[np.isin(part.rows[part.cases], rows)]
-
-
-def _fair_sample(data: Inspected, cases: Indices, weights: Floats) -> tuple[Indices, Indices]:
-    """Of an export's cases, return a sample of the traffic, and the others that have a class."""
-    by_label = np.argsort(data.labels[cases], kind="stable")
-    sample = cases[thin(weights[data.rows[cases]], by_label)]
-    if len(sample) < len(cases):
-        logger.info(
-            "By their weights, these %d reviewed cases make a sample of the traffic with %d",
-            len(cases),
-            len(sample),
-        )
-    rest = np.setdiff1d(cases, sample)
-    return sample, rest[data.labels[rest] >= 0]
-
-
-def _read_like(
-    training: Inspected, dataset: Dataset, collect: Callable[[Batch], None]
-) -> Inspected:
-    def report(finding: str) -> None:
-        logger.warning("%s: %s", dataset.path, finding)
-
-    part = inspect(dataset, training.schema, report, labelled=False, collect=collect)
-    for column in columns_of(training.schema):
-        if column.type == "number" and _is_on_another_scale(column, part):
-            report(
-                f"Most values of {column.name!r} lie outside the training data's range, "
-                f"{column.minimum:g} to {column.maximum:g}. Check its unit and decimal mark."
-            )
-    return replace(part, classes=training.classes, labels=np.full(len(part), -1))
-
-
-def _is_on_another_scale(column: NumberColumn, part: Inspected) -> bool:
-    """These values widen the range that serving checks, so nothing later would notice."""
-    cells = cells_of(part.dataset, column)
-    values = np.array([column.encode(cells[row])[0] for row in part.rows.tolist()])
-    outside = (values < column.minimum) | (values > column.maximum)
-    return bool(outside.sum() > np.isfinite(values).sum() / 2)

@@ -297,7 +297,8 @@ def _affordable(data: Inspected, calibration: Indices, others: Indices, seed: in
     """Where the same groups keep coming, calibrate on a random part of them and learn the rest."""
     lost = 1 - len(_unrelated(others, calibration, data.clusters)) / len(others)
     draws = np.random.default_rng(seed).random(data.clusters.max() + 1)
-    return calibration[draws[data.clusters[calibration]] * lost <= _MOST_GIVEN_UP]
+    is_kept: Flags = draws[data.clusters[calibration]] * lost <= _MOST_GIVEN_UP
+    return calibration[is_kept]
 
 
 def _apart_from_calibration(data: Inspected, sources: Sources, calibration: Indices) -> Sources:

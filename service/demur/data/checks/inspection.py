@@ -50,11 +50,13 @@ def inspect(
     keep: Sequence[str] = (),
     against: Sequence[Path] = (),
     labelled: bool = True,
+    is_whole: bool = True,
     collect: Callable[[Batch], None] = lambda _: None,
 ) -> Inspected:
     """Report each finding, then raise DataError if a column that is not in `keep` leaks.
 
-    `collect` is given the readable inputs, so that training need not decode them again.
+    `collect` is given the readable inputs, so that training need not decode them again. The size of
+    a class is judged only if the data `is_whole`, and no more will be added.
     """
     candidates = dataset.labelled_rows()[0] if labelled else range(len(dataset))
     rows, digests, problems = _read(dataset, schema, candidates, collect)
@@ -69,7 +71,7 @@ def inspect(
     data = Inspected(dataset, schema, classes, rows, labels, digests, clusters, copies=copies)
 
     report_repeats((dataset, rows, digests), labels, originals, report)
-    if labelled:
+    if labelled and is_whole:
         report_small_classes(classes, labels[data.cases], clusters[data.cases], report)
     for path in against:
         other = read_for_model(path, schema, labelled=False)
