@@ -27,13 +27,13 @@ class TargetField:
     # leaves such parts to the other, unless they are about its own values.
     wording: str
     settings: tuple[Setting, ...]
+    wording_beside: str | None = None  # Where it means something else beside another target.
     options: tuple[str, ...] = ()  # Fields that mean nothing without this target.
     beside: tuple[str, ...] = ()  # Targets of which it can meet one together with its own.
     gives_way: bool = False  # Whether, standing alone, it is replaced by any that is added.
     is_certified: bool = False  # Whether its values are limits on rates, which are promised.
     sets_coverage: bool = False  # Whether its value says outright how much is answered.
     when_picked: dict[str, str] = field(default_factory=dict)  # For a value read off the curve.
-    when_typed: dict[str, str] = field(default_factory=dict)  # Options for a value typed unseen.
     # For a target that only sets a U-Score threshold, and so is a place on the risk-coverage curve:
     # the figure of that place which its one setting takes.
     on_curve: Literal["coverage", "error_bound", "threshold"] | None = None
@@ -47,6 +47,7 @@ TARGET_FIELDS = {
         about="Answers the surest inputs and refers the rest. It promises nothing about error.",
         wording="answer {coverage:%} of inputs",
         settings=(Setting("coverage", "--coverage", "Share of inputs to answer", is_share=True),),
+        wording_beside="answer at most {coverage:%} of inputs",
         options=("adaptive",),
         gives_way=True,
         sets_coverage=True,
@@ -60,7 +61,6 @@ TARGET_FIELDS = {
         options=("bound",),
         is_certified=True,
         when_picked={"bound": "band"},
-        when_typed={"bound": "sequence"},
         on_curve="error_bound",
     ),
     "threshold": TargetField(
@@ -75,7 +75,7 @@ TARGET_FIELDS = {
         title="Certified miss rate",
         about="Protects the classes that you name. A miss is a true case of one that gets another "
         "answer; a referral is no miss. The certificate holds for limits chosen beforehand, not "
-        "for the best of many tries.",
+        "for the best of many tries. You may add an error limit or a ceiling on coverage.",
         wording="keep the miss rate at or below {max_miss:%}" + _CERTIFIED,
         settings=(
             Setting(

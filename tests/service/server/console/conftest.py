@@ -47,10 +47,11 @@ def tab(browser):
             page = context.new_page()
             page.home = str(server.base_url.join(prefix))
             yield page
-            page.unroute_all(behavior="ignoreErrors")
+            for each in context.pages:
+                each.unroute_all(behavior="ignoreErrors")
         expected = f"Failed to load resource.*({refusals})"
         assert [fault for fault in faults if not (refusals and re.match(expected, fault))] == []
-        own = (page.home, f"blob:{server.base_url.join('/')}")
+        own = (page.home, f"blob:{server.base_url.join(prefix).join('/')}")
         assert [url for url in urls if not url.startswith(own)] == []
 
     with ExitStack() as tabs:

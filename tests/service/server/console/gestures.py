@@ -2,6 +2,8 @@
 
 from playwright.sync_api import expect
 
+PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
+
 
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)

@@ -12,14 +12,14 @@ from demur.server.console.targets import targets_module
 from running import FRAUD_BUNDLE, decide, serve, wait_until
 from synthetic import payments
 
-from .gestures import button, decision_on, fill_row, says, slide
+from .gestures import PHONE, button, fill_row, says, slide
 
 COSTS = {"review": 1, "error": 2, "miss": {"fraud": 20}}
 
 
 @pytest.fixture(scope="module")
 def _fraud_server():
-    with serve(FRAUD_BUNDLE) as server:
+    with serve(FRAUD_BUNDLE, "--coverage", 0.8) as server:
         yield server
 
 
@@ -68,12 +68,16 @@ def test_a_typed_error_target_is_certified_in_sequence(image_server, console):
     says(page, "preview-error", refusal.json()["error"]["message"])
 
     field.fill("2,9 %")
-    says(page, "consequences", "2.9%, certified with 95% confidence for a target chosen beforehand")
-    assert apply(page, image_server)["policy"] == {"max_error": 0.029, "bound": "sequence"}
+    says(page, "consequences", "2.9%, certified with 95% confidence; audit 5% of answers")
+    expect(page.get_by_label("Share of answers to audit")).to_have_value("5")
+    certified = {"max_error": 0.029, "bound": "sequence", "audit_rate": 0.05}
+    assert apply(page, image_server)["policy"] == certified
     expect(field).to_have_value("2.9")
 
     page.get_by_label("I chose this target beforehand").uncheck()
-    assert apply(page, image_server, "Replace certified policy")["policy"] == {"max_error": 0.029}
+    says(page, "consequences", "by the curve's band")
+    after = apply(page, image_server, "Replace certified policy")
+    assert after["policy"] == certified | {"bound": "band"}
 
 
 def test_the_handle_the_ring_and_the_field_agree(image_server, console):
@@ -91,7 +95,7 @@ def test_the_handle_the_ring_and_the_field_agree(image_server, console):
 
     slide(page, "ArrowLeft")
     expect(page.get_by_label("I chose this target beforehand")).not_to_be_checked()
-    assert apply(page, image_server, "Replace certified policy")["policy"].keys() == {"max_error"}
+    assert apply(page, image_server, "Replace certified policy")["policy"]["bound"] == "band"
 
 
 def test_miss_rates_are_typed_by_class_beside_an_error_target(fraud_server, console):
@@ -112,22 +116,58 @@ def test_miss_rates_are_typed_by_class_beside_an_error_target(fraud_server, cons
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
     after = apply(page, fraud_server)
-    assert after["policy"] == {"max_miss": {"fraud": 0.1}, "max_error": 0.08}
+    assert after["policy"] == {
+        "max_miss": {"fraud": 0.1},
+        "max_error": 0.08,
+        "bound": "sequence",
+        "audit_rate": 0.05,
+    }
     now, then = before["classes"]["fraud"], after["effective"]["classes"]["fraud"]
     assert shown[1] == f"{now['wrong']}, preview {then['wrong']}"
     assert shown[4] == ", preview ".join(percent_bound(each["miss_bound"]) for each in (now, then))
 
     slide(page, "End")
-    says(page, "consequences", re.compile("replaces a certified policy.*certifies nothing"))
+    says(page, "consequences", re.compile("drops max_error and max_miss for .fraud."))
     button(page, "Discard").click()
     expect(page.get_by_label("Highest miss rate to certify for fraud")).to_have_value("10")
 
 
-def test_costs_are_previewed_without_guessing_at_the_last_input(fraud_server, console):
+def test_a_drag_beside_a_miss_rate_sets_a_ceiling_and_keeps_the_class(fraud_server, console):
+    protected = {"max_miss": {"fraud": 0.3}, "audit_rate": 0, "guard": False}
+    fraud_server.put("/policy", json={"coverage": 0.4, **protected}).raise_for_status()
+    page = console(fraud_server)
+    says(page, "policy-summary", "answer at most 40% of inputs and keep the miss rate")
+    slide(page, "PageDown")
+    expect(page.get_by_label("Share of inputs to answer (optional)")).to_have_value("30")
+    after = apply(page, fraud_server, "Replace certified policy")
+    assert after["policy"] == {"coverage": 0.3, **protected}
+
+
+def test_audits_and_the_guard_are_switched(image_server, console):
+    page = console(image_server)
+    audits, guard = page.get_by_label("Share of answers to audit"), page.get_by_label("Guard:")
+    expect(guard).to_be_hidden()
+    audits.fill("200")
+    expect(audits).to_have_accessible_description(re.compile("at most 100%"))
+    slide(page, "PageDown")
+    expect(button(page, "Apply")).to_be_disabled()
+    audits.fill("10")
+    assert apply(page, image_server)["policy"] == {"coverage": 0.7, "audit_rate": 0.1}
+
+    kind(page, "Certified error")
+    page.get_by_label("Highest error to certify").fill("3")
+    guard.uncheck()
+    audits.fill("0")
+    says(page, "consequences", re.compile("keep the guard off.*stops the audits"))
+    unwatched = {"max_error": 0.03, "bound": "sequence", "audit_rate": 0}
+    assert apply(page, image_server)["policy"] == unwatched | {"guard": False}
+    guard.check()
+    assert apply(page, image_server, "Replace certified policy")["policy"] == unwatched
+
+
+def test_costs_are_previewed(fraud_server, console):
     decide(fraud_server, features(payments(1000)))
     page = console(fraud_server)
-    fill_row(page, {"amount": 50, "hour": 12, "place": "home"})
-    decision_on(page, button(page, "Decide").click)
     kind(page, "Costs")
     page.get_by_label("Cost of a review").fill("1")
     page.keyboard.press("Enter")
@@ -137,7 +177,6 @@ def test_costs_are_previewed_without_guessing_at_the_last_input(fraud_server, co
     button(page, "Add a class").click()
     name_class(page, "fraud", "20")
     says(page, "consequences", "a wrong answer 2, but a miss costs 20 for “fraud”.")
-    expect(page.locator("#consequences")).not_to_contain_text("last input")
     says(page, "effect-rows", re.compile(r"Referrals a day[\d,]+$"))
 
     after = apply(page, fraud_server)
@@ -182,17 +221,31 @@ def test_audits_are_shown_by_true_class(fraud_server, console):
 
 def test_of_many_classes_the_named_and_the_worst_come_first(image_server, console):
     reply = image_server.put("/policy", json={"max_miss": {"bag": 0.05}}).json()
-    classes, warnings = reply["effective"]["classes"], reply["effective"]["warnings"]
-    page = console(image_server)
-    says(
-        page, "policy-warnings", next(w for w in warnings if w["code"] == "older_bundle")["message"]
-    )
+    classes = reply["effective"]["classes"]
+    page = console(image_server, **PHONE)
     headings = page.locator("#class-effects tbody th")
     expect(headings).to_have_count(6)
     expect(headings.nth(0)).to_contain_text("bag")
     expect(headings.nth(1)).to_contain_text(max(classes, key=lambda label: classes[label]["miss"]))
-    button(page, "Show all 10 classes").click()
+    button(page, "Show all 10 classes").scroll_into_view_if_needed()
+    place = button(page, "Show all 10 classes").bounding_box()["y"]
+    button(page, "Show all 10 classes").tap()
     expect(headings).to_have_count(10)
+    assert button(page, "Show fewer classes").bounding_box()["y"] == place
+
+
+def test_on_a_phone_apply_keeps_its_place(fraud_server, console):
+    page = console(fraud_server, **PHONE)
+    kind(page, "Certified miss rate")
+    place = button(page, "Apply").bounding_box()
+    expect(button(page, "Apply")).to_be_in_viewport()
+    name_class(page, "fraud", "10")
+    says(page, "consequences", "at or below 10%")
+    assert button(page, "Apply").bounding_box() == place
+    button(page, "Apply").tap()
+    says(page, "policy-news", "Applied")
+    expect(page.locator("#policy-news")).to_be_in_viewport()
+    expect(page.get_by_label("Highest miss rate to certify for fraud")).to_be_in_viewport()
 
 
 def test_the_kinds_of_policy_come_from_the_service(table_server, tab, monkeypatch):

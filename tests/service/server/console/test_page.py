@@ -66,7 +66,7 @@ def test_the_keyboard_alone_tries_previews_and_applies(image_server, console):
         page.keyboard.press(key)
         expect(slider).to_have_attribute("aria-valuenow", str(value))
     page.keyboard.press("ArrowRight")
-    says(page, "consequences", re.compile("91% of inputs.*would now be answered “shirt”"))
+    says(page, "consequences", "91% of inputs")
     tab_to(button(page, "Apply"))
     page.keyboard.press("Enter")
     says(page, "policy-news", "Applied")

@@ -45,13 +45,17 @@ def test_a_certified_policy_is_set_and_never_replaced_unawares(image_server, con
     button(page, "Apply").click()
     says(page, "policy-summary", "certified with 90% confidence")
     certified = in_force(image_server)
-    assert certified["policy"] == {"max_error": certified["policy"]["max_error"], **kept}
+    assert certified["policy"] == {
+        "max_error": certified["policy"]["max_error"],
+        "bound": "band",
+        **kept,
+    }
     assert 0 <= certified["policy"]["max_error"] - certified["effective"]["error_bound"] < 1e-4
 
     page.get_by_label("Coverage target").check()
     slide(page, "End")
     says(page, "consequences", "It reaches only")
-    says(page, "consequences", "This replaces a certified policy")
+    says(page, "consequences", "This change drops max_error")
     expect(button(page, "Replace certified policy")).to_be_enabled()
     button(page, "Discard").click()
     expect(page.locator("#consequences")).to_be_empty()

@@ -2,7 +2,7 @@
 
 import { byId, html, show } from "./elements.js";
 import { namedClasses } from "./kinds.js";
-import { count, percent, percentBound, percentInterval, UNKNOWN } from "./numbers.js";
+import { count, counted, percent, percentBound, percentInterval, UNKNOWN } from "./numbers.js";
 import { watch } from "./state.js";
 
 const FIRST_ROWS = 6;
@@ -14,7 +14,7 @@ const EFFECT_COLUMNS = [
 ];
 
 export function startClasses() {
-  const [effects, audits] = ["class-effects", "class-audits"].map((id) => classTable(byId(id)));
+  const [effects, audits] = [byId("class-effects"), byId("class-audits")].map(classTable);
   watch(["inForce", "preview"], ({ inForce, preview }) => {
     const policies = [inForce, preview].filter(Boolean).map((each) => each.policy);
     effects(effectRows(inForce, preview), policies.flatMap(namedClasses));
@@ -36,7 +36,7 @@ function effectRows(inForce, preview) {
     const next = previewed.get(label);
     return {
       label,
-      remark: `${count(now.cases)} ${now.cases === 1 ? "case" : "cases"}`,
+      remark: counted(now.cases, "case"),
       badness: Math.max(now.miss ?? 0, next?.miss ?? 0),
       cells: EFFECT_COLUMNS.map((write) => [write(now), next ? previewPart(write(next)) : ""]),
     };
@@ -61,7 +61,7 @@ function classTable(host) {
   let [rows, named, showsAll] = [[], new Set(), false];
 
   function draw() {
-    const isNamed = (row) => named.has(row.label);
+    const isNamed = (row) => Number(named.has(row.label));
     const sorted = rows.toSorted((a, b) => isNamed(b) - isNamed(a) || b.badness - a.badness);
     // The worst class is shown however many are named.
     const first = Math.max(FIRST_ROWS, rows.filter(isNamed).length + 1);
@@ -74,7 +74,6 @@ function classTable(host) {
   toggle.addEventListener("click", () => {
     showsAll = !showsAll;
     draw();
-    toggle.scrollIntoView({ block: "nearest" });
   });
   return (newRows, labels) => {
     [rows, named] = [newRows, new Set(labels)];

@@ -1,7 +1,7 @@
 // The risk-coverage curve, along which the user picks a coverage to preview.
 
 import { byId, show, svg } from "./elements.js";
-import { DEFAULT_KIND, kindOf } from "./kinds.js";
+import { DEFAULT_KIND, kindOf, targetsOf } from "./kinds.js";
 import { count, exactPercent, percent } from "./numbers.js";
 import { drawAxes, roundRange } from "./plot.js";
 import { askedCoverage, NOTABLE_GAP, stopsFor } from "./proposal.js";
@@ -28,15 +28,27 @@ export function startCurve() {
 }
 
 const chosenKind = () => state.wanted?.kind ?? kindOf(state.inForce.policy);
-const draggedKind = () => (TARGETS[chosenKind()].on_curve ? chosenKind() : DEFAULT_KIND);
+const draggedKind = () =>
+  TARGETS[chosenKind()].on_curve || cappedTarget() ? chosenKind() : DEFAULT_KIND;
+
+// A target that takes a coverage beside it. A drag sets that ceiling, and keeps the target.
+function cappedTarget() {
+  const { wanted, inForce } = state;
+  const { beside } = TARGETS[chosenKind()];
+  const source = wanted ? (wanted.target ?? {}) : inForce.policy;
+  const [kind, ...others] = targetsOf(source).filter((each) => each !== DEFAULT_KIND);
+  return beside.includes(DEFAULT_KIND) && kind && !others.length ? { [kind]: source[kind] } : null;
+}
 
 function want(points) {
-  const [kind, coverage] = [draggedKind(), points / 100];
+  const [kind, coverage, capped] = [draggedKind(), points / 100, cappedTarget()];
   if (state.wanted?.coverage === coverage && state.wanted.kind === kind) return;
-  update({ wanted: { kind, coverage } });
+  const target = capped && { ...capped, [DEFAULT_KIND]: coverage };
+  update({ wanted: { kind, coverage, target, options: state.wanted?.options } });
 }
 
 // The handle marks the target where that is a coverage, and otherwise the coverage that results.
+/** @param {State} state */
 function handleOf({ inForce, wanted, preview }) {
   const asked = askedCoverage(wanted);
   if (asked !== null && preview?.wanted !== wanted) {
@@ -46,15 +58,18 @@ function handleOf({ inForce, wanted, preview }) {
   const [mark, reached] = [preview ? "preview" : "in-force", effective.expected_coverage];
   const { coverage } = policy;
   if (coverage === undefined) return { mark, coverage: reached, label: percent(reached, 0) };
-  const remark = Math.abs(reached - coverage) < NOTABLE_GAP ? "" : " asked";
+  const gap = kindOf(policy) === DEFAULT_KIND ? " asked" : " at most";
+  const remark = Math.abs(reached - coverage) < NOTABLE_GAP ? "" : gap;
   return { mark, coverage, label: exactPercent(coverage) + remark };
 }
 
-function draw({ model, inForce, wanted, preview }) {
+/** @param {State} state */
+function draw(state) {
+  const { model, inForce, wanted, preview } = state;
   if (!model) return;
-  const handle = handleOf({ inForce, wanted, preview });
+  const handle = handleOf(state);
   const status = handle.mark === "preview" ? "previewed" : "in force";
-  host.ariaValueNow = Math.round(100 * handle.coverage);
+  host.ariaValueNow = (100 * handle.coverage).toFixed(0);
   host.ariaValueText = `Coverage ${handle.label}, ${status}`;
   if (!host.clientWidth) return;
 
@@ -103,10 +118,13 @@ function drawHandle(plot, { mark, coverage, label }, high) {
   );
 }
 
+/** @param {State} state */
 function explain({ model, inForce: { policy } }) {
   const usual = confidenceOf({});
   show(
     byId("curve-note"),
+    cappedTarget() &&
+      "This kind of policy may lie off the curve, on which you set the most to answer. ",
     draggedKind() === chosenKind()
       ? "Drag along the curve, or use the arrow keys. "
       : "This kind of policy is typed, and may lie off the curve. " +

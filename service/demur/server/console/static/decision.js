@@ -26,6 +26,7 @@ function place(element, value) {
   return element;
 }
 
+/** @param {State} state */
 function showDecision({ decision }) {
   byId("decision").hidden = !decision;
   byId("no-decision").hidden = Boolean(decision);
@@ -42,24 +43,28 @@ function showDecision({ decision }) {
   showScores(decision);
 }
 
+/** @param {Api.Decision} decision */
 function showScale({ u_score: uScore, threshold, reason }) {
   // For any other reason, the U-Score had no say, and its dot might lie among the answers.
   byId("scale").hidden = !isThreshold(threshold) || ![null, "uncertain"].includes(reason);
   const [own, limit] = scoresApart(uScore, threshold);
   byId("scale").ariaLabel = `U-Score ${own} on a scale from 0 to 1, with the threshold at ${limit}`;
-  for (const id of ["scale-score", "scale-dot"]) place(byId(id), uScore).hidden = uScore === null;
-  for (const id of ["scale-threshold", "scale-answered"]) place(byId(id), threshold);
+  for (const mark of [byId("scale-score"), byId("scale-dot")]) place(mark, uScore);
+  for (const mark of [byId("scale-threshold"), byId("scale-answered")]) place(mark, threshold);
   show(byId("scale-score"), `U-Score ${own}`);
   show(byId("scale-threshold"), `Threshold ${limit}`);
 }
 
+/** @param {State} state */
 function showPreview({ preview }) {
   const threshold = preview?.effective.threshold ?? null;
-  for (const id of ["scale-preview", "scale-previewed"])
-    place(byId(id), threshold).hidden = !isThreshold(threshold);
+  for (const mark of [byId("scale-preview"), byId("scale-previewed")]) {
+    place(mark, threshold).hidden = !isThreshold(threshold);
+  }
   show(byId("scale-previewed"), `Preview ${score(threshold)}`);
 }
 
+/** @param {Api.Decision} decision */
 function showScores({ u_score: uScore, mc_variance: variance }) {
   // With a finite U-Score, a null variance can only mean that there is no dropout.
   const absent = uScore === null ? "Not available" : "This model has no dropout";
@@ -81,6 +86,7 @@ function candidateItem({ label, probability }) {
   return html("li", {}, html("span", {}, label), bar, html("span", {}, percent(probability)));
 }
 
+/** @param {State} state */
 function showAge({ decision, inForce }) {
   const version = decision?.policy_version;
   const isOld = version < inForce.version;

@@ -1,14 +1,18 @@
 // What the policy in force and the previewed one do, side by side and in words.
 
 import { byId, html, show } from "./elements.js";
-import { isThreshold } from "./kinds.js";
+import { isCertified, isThreshold } from "./kinds.js";
 import { amount, count, percent, percentBound, score, UNKNOWN } from "./numbers.js";
 import { askedCoverage, estimate, isComplete, NOTABLE_GAP } from "./proposal.js";
 import { watch } from "./state.js";
 import { TARGETS } from "./targets.js";
-import { describeFate, describePolicy, describeTarget } from "./wording.js";
+import { describePolicy } from "./wording.js";
+
+const NOT_ADAPTIVE =
+  "The threshold will stop adapting to traffic, which this kind of policy cannot do.";
 
 // A name, the cell for an effect, and for some rows whether they apply to an effect.
+/** @type {[string, (each: Api.Effective, daily: number) => string, ((each) => boolean)?][]} */
 const ROWS = [
   ["Coverage", (effective) => percent(effective.expected_coverage)],
   ["Error", (effective) => percent(effective.expected_error, 2)],
@@ -20,14 +24,20 @@ const ROWS = [
 
 export function startEffects() {
   watch(["inForce"], ({ inForce: { version, policy, effective } }) => {
-    show(byId("policy-summary"), `Version ${version} is in force: ${describePolicy(policy)}.`);
+    show(
+      byId("policy-summary"),
+      `Version ${version} is in force: ${describePolicy(policy)}.`,
+      isCertified(policy) &&
+        !effective.certified &&
+        " The certificate does not hold for this traffic.",
+    );
     const { warnings } = effective;
     const isClassMissed = warnings.some(({ code }) => code === "class_missed");
     const notices = warnings.map(({ message }) => warning(message));
     show(byId("policy-warnings"), ...notices, isClassMissed && remedy());
   });
   watch(["inForce", "wanted", "preview", "quality"], showTable);
-  watch(["inForce", "wanted", "preview", "decision"], showConsequences);
+  watch(["inForce", "wanted", "preview"], showConsequences);
 }
 
 const warning = (words) => html("p", { class: "notice warn" }, words);
@@ -55,10 +65,12 @@ function referralsCell({ expected_coverage: coverage }, daily) {
 // The rate of traffic is an estimate, whose later digits would only flicker.
 const roughly = (number) => count(Math.round(Number(number.toPrecision(3))));
 
+/** @param {State} state */
 function showTable({ model, inForce, wanted, preview, quality }) {
   const daily = quality?.traffic.decisions_per_day ?? null;
   const asked = askedCoverage(wanted);
-  const rough = asked !== null && !preview ? estimate(asked, model.risk_coverage) : null;
+  const isOnCurve = asked !== null && TARGETS[wanted.kind].on_curve;
+  const rough = isOnCurve && !preview ? estimate(asked, model.risk_coverage) : null;
   const previewed = (write) => {
     if (preview) return write(preview.effective, daily);
     return rough && write(rough, daily) !== UNKNOWN ? `≈ ${write(rough, daily)}` : UNKNOWN;
@@ -79,7 +91,8 @@ function showTable({ model, inForce, wanted, preview, quality }) {
   );
 }
 
-function showConsequences({ inForce, wanted, preview, decision }) {
+/** @param {State} state */
+function showConsequences({ inForce, wanted, preview }) {
   if (!preview) {
     const isUnfinished = wanted && !isComplete(wanted);
     const prompt = html("p", {}, "Complete the fields to see a preview.");
@@ -96,10 +109,9 @@ function showConsequences({ inForce, wanted, preview, decision }) {
       `${describePolicy(preview.policy)}. `,
       html("span", { class: "spoken" }, `${figures} `),
       describeGap(preview),
-      decision ? describeFate(decision, preview) : "",
     ),
     ...warnings.map(({ message }) => warning(message)),
-    ...losses(inForce, preview).map(warning),
+    inForce.policy.adaptive && !preview.policy.adaptive && warning(NOT_ADAPTIVE),
   );
 }
 
@@ -107,6 +119,7 @@ function showConsequences({ inForce, wanted, preview, decision }) {
 function describeGap({ wanted, effective: { expected_coverage: reached, certified, warnings } }) {
   const asked = askedCoverage(wanted);
   if (asked === null || Math.abs(reached - asked) < NOTABLE_GAP) return "";
+  if (!TARGETS[wanted.kind].on_curve) return `It reaches ${percent(reached)}. `;
   if (reached < asked) {
     const isExplained = warnings.some(({ code }) => code === "target_unreachable");
     const cause = isExplained ? "" : ": the rest is unfamiliar or always reviewed";
@@ -116,16 +129,4 @@ function describeGap({ wanted, effective: { expected_coverage: reached, certifie
     ? "the most that meets this limit"
     : "as tied scores are answered together";
   return `It reaches ${percent(reached)}, ${cause}. `;
-}
-
-function losses(current, next) {
-  const found = [];
-  if (current.effective.certified) {
-    const promise = next.effective.certified ? "" : " The new one certifies nothing.";
-    found.push(`This replaces a certified policy: ${describeTarget(current.policy)}.${promise}`);
-  }
-  if (current.policy.adaptive && !next.policy.adaptive) {
-    found.push("The threshold will stop adapting to traffic, which this kind of policy cannot do.");
-  }
-  return found;
 }

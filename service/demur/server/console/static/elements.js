@@ -1,7 +1,9 @@
 // Build the page's elements. Strings become text nodes, so data is never read as markup.
 
-export const byId = (id) => document.getElementById(id);
+/** @type {<Id extends keyof ElementsById>(id: Id) => ElementsById[Id]} */
+export const byId = (id) => /** @type {any} */ (document.getElementById(id));
 
+/** @type {<Tag extends keyof HTMLElementTagNameMap>(tag: Tag, attributes?: object, ...children: (Node | string)[]) => HTMLElementTagNameMap[Tag]} */
 export function html(tag, attributes = {}, ...children) {
   return fill(document.createElement(tag), attributes, children);
 }
@@ -20,6 +22,11 @@ function fill(element, attributes, children) {
 export function show(element, ...children) {
   const fresh = html("div", {}, ...children.filter(Boolean));
   if (fresh.textContent !== element.textContent) element.replaceChildren(...fresh.childNodes);
+}
+
+// The second click of a double click would fall on whatever the first one brought up.
+export function onSingleClick(element, act) {
+  element.addEventListener("click", (event) => event.detail < 2 && act());
 }
 
 export function figure(name, value, remark) {

@@ -6,10 +6,20 @@ const MS_A_DAY = 86_400_000;
 const UNSEEN = "(a new value)";
 const SKEWED_RATIO = 20;
 
-export const FIELDS = { number: numberField, date: dateField, category: categoryField, text: textField };
+/** @type {Record<string, (column) => {control, hint: string, example}>} */
+export const FIELDS = {
+  number: numberField,
+  date: dateField,
+  category: categoryField,
+  text: textField,
+};
 
 function textField() {
-  return { control: html("textarea", { rows: 3 }), hint: "Any text", example: "Where is my order?" };
+  return {
+    control: html("textarea", { rows: 3 }),
+    hint: "Any text",
+    example: "Where is my order?",
+  };
 }
 
 function numberField({ minimum, maximum }) {

@@ -9,6 +9,7 @@ export function startHeader() {
   watch(["model", "outage", "locked"], showConnection);
 }
 
+/** @param {State} state */
 function showModel({ model }) {
   const { name, model_version: version, classes, device } = model;
   if (byId("model-name").textContent) {
@@ -22,6 +23,7 @@ function showModel({ model }) {
   );
 }
 
+/** @param {State} state */
 function showConnection({ model, outage, locked, keys }) {
   const status = outage ? "Unreachable" : locked ? "Locked" : "Connected";
   byId("connection").className = status.toLowerCase();
@@ -32,5 +34,5 @@ function showConnection({ model, outage, locked, keys }) {
   const wasHidden = byId("panels").hidden;
   byId("panels").hidden = !model || Boolean(locked);
   // The key's form had the focus, and is gone.
-  if (wasHidden && keys.api) byId("trial-title").focus({ preventScroll: true });
+  if (wasHidden && keys.api) byId("promise-title").focus({ preventScroll: true });
 }

@@ -43,11 +43,12 @@ function tryImage(file) {
   runTrial(decideImage(file));
 }
 
+/** @param {State} state */
 async function reset({ model }) {
-  const { kind, size, channels, framing } = model.input;
-  byId("image-input").hidden = kind !== "image";
+  byId("image-input").hidden = model.input.kind !== "image";
   byId("samples").hidden = picture.hidden = true;
-  if (kind !== "image") return;
+  if (model.input.kind !== "image") return;
+  const { size, channels, framing } = model.input;
   const colour = channels === 1 ? "grey" : "colour";
   const [height, width] = framing?.crop ?? [size, size];
   show(byId("image-hint"), `The model sees it at ${width} × ${height} pixels, in ${colour}.`);

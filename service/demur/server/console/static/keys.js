@@ -2,12 +2,10 @@
 
 import { byId, show } from "./elements.js";
 import { state, update, watch } from "./state.js";
-
-// Services under different prefixes of one host share the tab's storage.
-const SLOT = `demur-keys ${location.pathname}`;
+import { tabStorage } from "./storage.js";
 
 export function startKeys() {
-  for (const role of ["api", "admin"]) {
+  for (const role of /** @type {const} */ (["api", "admin", "review"])) {
     const [form, field] = [byId(`${role}-key-form`), byId(`${role}-key`)];
     form.addEventListener("submit", (event) => {
       event.preventDefault();
@@ -21,16 +19,17 @@ export function startKeys() {
     keepKeys({});
     location.reload(); // Which also takes what the key opened off the screen.
   });
-  watch(["keys"], ({ keys }) => (byId("forget-keys").hidden = !keys.api && !keys.admin));
+  watch(["keys"], ({ keys }) => (byId("forget-keys").hidden = !Object.keys(keys).length));
   watch(["locked"], showGate);
   restoreKeys();
 }
 
 export function restoreKeys() {
-  update({ keys: JSON.parse(storage()?.getItem(SLOT) ?? "{}") });
+  update({ keys: tabStorage.get("keys") ?? {} });
 }
 
 // Show the form for a role with the reason for a refusal, or hide it when there is none.
+/** @param {"api" | "admin"} role */
 export function askForKey(role, refusal) {
   const form = byId(`${role}-key-form`);
   form.hidden = !refusal;
@@ -51,14 +50,6 @@ function showGate({ locked }) {
 }
 
 export function keepKeys(keys) {
-  storage()?.setItem(SLOT, JSON.stringify(keys));
+  tabStorage.set("keys", keys);
   update({ keys });
-}
-
-export function storage() {
-  try {
-    return sessionStorage;
-  } catch {
-    return null; // The browser blocks site data, so a key lasts until the page is left.
-  }
 }

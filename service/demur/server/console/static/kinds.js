@@ -15,12 +15,14 @@ export function kindOf(policy) {
   return named.find((kind) => named.every((other) => meets(kind, other)));
 }
 
+export const isCertified = (policy) => TARGETS[kindOf(policy)].is_certified;
+
 // The service gives a threshold of 1 where none applies.
 export const isThreshold = (threshold) => threshold !== null && threshold < 1;
 
-// Whether the policy has the options that only a target chosen beforehand may have.
-export function isChosenBeforehand(policy) {
-  const options = Object.entries(TARGETS[kindOf(policy)].when_typed);
+// Whether the policy has the options for a target that was picked by eye.
+export function isPicked(policy) {
+  const options = Object.entries(TARGETS[kindOf(policy)].when_picked);
   return options.length > 0 && options.every(([name, value]) => policy[name] === value);
 }
 
@@ -44,8 +46,8 @@ export function namedClasses(policy) {
 // The policy with another target. Options last only as long as the kind does.
 export function withTarget(policy, target) {
   const kind = kindOf(policy);
-  const { options, when_typed: whenTyped } = TARGETS[kind];
-  const outdated = [...KINDS, ...(kind === kindOf(target) ? Object.keys(whenTyped) : options)];
+  const { options, when_picked: whenPicked } = TARGETS[kind];
+  const outdated = [...KINDS, ...(kind === kindOf(target) ? Object.keys(whenPicked) : options)];
   const kept = Object.entries(policy).filter(([name]) => !outdated.includes(name));
   return { ...Object.fromEntries(kept), ...target };
 }

@@ -4,6 +4,8 @@ export const UNKNOWN = "–";
 
 export const count = (number) => number.toLocaleString("en");
 
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
 export function percent(share, decimals = 1) {
   return share === null ? UNKNOWN : `${(100 * share).toFixed(decimals)}%`;
 }
@@ -40,5 +42,9 @@ export function scoresApart(first, second) {
     digits++;
   return [score(first, digits), score(second, digits)];
 }
+
+/** @param {Intl.DateTimeFormatOptions} style */
+export const moment = (time, style = { dateStyle: "medium", timeStyle: "short" }) =>
+  new Date(time).toLocaleString(undefined, style);
 
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);

@@ -3,6 +3,7 @@
 import { putPolicy, ServiceError } from "./api.js";
 import { byId, html, show } from "./elements.js";
 import { askForKey } from "./keys.js";
+import { isCertified } from "./kinds.js";
 import { readPolicy } from "./polling.js";
 import { isComplete, rehearse } from "./proposal.js";
 import { state, update, watch } from "./state.js";
@@ -18,9 +19,8 @@ let rehearsing = false;
 let applying = false;
 let sent = null; // The last change, until it is known what became of it.
 
-// An adaptive policy's threshold moves all the time, which is no change of policy.
-const identity = ({ version, policy, effective }) =>
-  JSON.stringify([version, policy, effective.model_version]);
+// An adaptive threshold and the promise change all the time, which is no change of policy.
+const identity = ({ policy, effective }) => JSON.stringify([policy, effective.model_version]);
 
 export function startPolicyChange() {
   byId("apply-form").addEventListener("submit", (event) => {
@@ -44,14 +44,12 @@ export function startPolicyChange() {
 const isExact = () => Boolean(state.wanted) && state.preview?.wanted === state.wanted;
 const canApply = () => isExact() && !applying && !refusal;
 
+/** @param {State} state */
 function noticeChange({ inForce, wanted }) {
   const isNews = known !== null && known !== identity(inForce);
   known = identity(inForce);
   if (!isNews) return;
-  const isOwn =
-    inForce.version === sent?.replaces + 1 &&
-    JSON.stringify(inForce.policy) === JSON.stringify(sent.policy);
-  if (isOwn) return showApplied(inForce);
+  if (JSON.stringify(inForce.policy) === JSON.stringify(sent)) return showApplied(inForce);
   const next = wanted ? " Your preview now starts from it; check it before you apply." : "";
   tell(`The policy was changed elsewhere, and is now version ${inForce.version}.${next}`);
   showPreview(null);
@@ -67,7 +65,7 @@ async function refresh() {
   const isCurrent = () => wanted === state.wanted && base === known && keys === state.keys;
   try {
     const reply = await rehearse(wanted, inForce.policy);
-    if (isCurrent()) showPreview({ ...reply, wanted, replaces: inForce.version });
+    if (isCurrent()) showPreview({ ...reply, wanted });
   } catch (error) {
     if (isCurrent()) showPreview(null, absorb("No preview", error));
   } finally {
@@ -78,14 +76,14 @@ async function refresh() {
 }
 
 async function apply() {
-  const { policy, replaces } = state.preview;
+  const { policy } = state.preview;
   const note = byId("note").value.trim() || null;
-  [applying, sent] = [true, { policy, replaces }];
+  [applying, sent] = [true, policy];
   showControls();
   try {
     const inForce = await putPolicy({
       ...policy,
-      expected_version: replaces,
+      expected_version: state.inForce.version,
       author: "console",
       note,
     });
@@ -142,6 +140,9 @@ function showControls() {
   byId("effects").ariaBusy = rehearsing || wanted?.isTyping ? "true" : null;
   // Not `disabled`, which Tab would skip while a dry run is on its way.
   byId("apply").ariaDisabled = canApply() ? null : "true";
-  show(byId("apply"), inForce?.effective.certified ? "Replace certified policy" : "Apply");
-  if (focused.closest("#apply-form, #admin-key-form")?.hidden) byId("curve").focus();
+  show(
+    byId("apply"),
+    inForce && isCertified(inForce.policy) ? "Replace certified policy" : "Apply",
+  );
+  if (focused.closest("#policy-change form[hidden]")) byId("curve").focus({ preventScroll: true });
 }

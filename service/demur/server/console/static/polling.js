@@ -8,11 +8,13 @@ const LONGEST_PERIOD_MS = 60_000;
 // GET /quality counts audits in the database, so it is asked less often as it gets slower.
 const QUALITY_REST = 10;
 
+let refusedKeys = null;
+
 export function startPolling() {
   const pollPolicy = repeat(readPolicy, 0);
   const pollQuality = repeat(readQuality, QUALITY_REST);
   watch(["keys"], pollPolicy);
-  watch(["model", "decision", "outage", "locked"], pollQuality);
+  watch(["model", "decision", "outage", "locked", "keys"], pollQuality);
   document.addEventListener("visibilitychange", () => document.hidden || pollPolicy());
   pollPolicy();
 }
@@ -33,13 +35,21 @@ export async function readPolicy() {
   }
 }
 
+// The review key and the admin key also open the reviewers' figures, unless they were mistyped.
 async function readQuality() {
-  if (!state.model || state.outage || state.locked) return;
-  update({ quality: await getQuality().catch(() => null) });
+  const { model, outage, locked, keys } = state;
+  if (!model || outage || locked) return;
+  const strongest = keys.review ? "review" : "admin";
+  try {
+    update({ quality: await getQuality(keys === refusedKeys ? "api" : strongest) });
+  } catch (error) {
+    if (error.needsKey) refusedKeys = keys;
+    else update({ quality: null });
+  }
 }
 
 // Returns a function that runs the task now, or straight after the run in progress.
-function repeat(task, rest) {
+export function repeat(task, rest) {
   let [timer, running, askedAgain] = [null, false, false];
   return async function run() {
     askedAgain = running;

@@ -18,20 +18,22 @@ const FIGURES = {
     threshold > 0 ? roundedUp(threshold, 3 - Math.floor(Math.log10(threshold))) : threshold,
 };
 
-export const isComplete = (wanted) => Boolean(wanted?.target) || wanted?.coverage !== undefined;
+export const isComplete = (wanted) =>
+  (Boolean(wanted?.target) || wanted?.coverage !== undefined) && wanted.options !== null;
 
 // Picked or typed. It is null for any other target, whose coverage only a dry run can tell.
 export const askedCoverage = (wanted) => wanted?.coverage ?? wanted?.target?.coverage ?? null;
 
 // The dry run's reply, whose `policy` is the current one with its target replaced.
-export async function rehearse({ kind, target, coverage }, current) {
-  const dryRun = (fields) => putPolicy({ ...withTarget(current, fields), dry_run: true });
+export async function rehearse({ kind, target, coverage, options }, current) {
+  const dryRun = (fields) =>
+    putPolicy({ ...withTarget(current, fields), ...options, dry_run: true });
   if (target) return dryRun(target);
-  const figure = TARGETS[kind].on_curve;
+  const { on_curve: figure, when_picked: whenPicked } = TARGETS[kind];
   if (figure === "coverage") return dryRun({ [kind]: coverage });
   // The curve's own figures will not do: they know nothing of always_review or confidence_level.
   const { effective } = await dryRun({ coverage, adaptive: false });
-  return dryRun({ [kind]: FIGURES[figure](effective) });
+  return dryRun({ [kind]: FIGURES[figure](effective), ...whenPicked });
 }
 
 // The points of coverage that can be picked for a kind of policy.

@@ -15,9 +15,9 @@ export function startReportLink() {
   addEventListener("message", async ({ origin, source, data }) => {
     if (origin !== location.origin || data !== "report") return;
     try {
-      source.postMessage({ report: await getReport() }, origin);
+      source.postMessage({ report: await getReport() }, { targetOrigin: origin });
     } catch (error) {
-      source.postMessage({ failure: error.message }, origin);
+      source.postMessage({ failure: error.message }, { targetOrigin: origin });
     }
   });
 }

@@ -1,64 +1,84 @@
 // What the model made of the case. It is fetched only on request, since people follow a guess.
 
+import { askAsReviewer, postAsReviewer } from "./api.js";
 import { byId, html, show } from "./elements.js";
-import { percent } from "./numbers.js";
+import { counted, percent } from "./numbers.js";
 import { markParts } from "./review-input.js";
-import { ask } from "./review-queue.js";
 import { state, watch } from "./state.js";
-import { describeReason, describeWarning } from "./wording.js";
+import { describeWarning } from "./wording.js";
 
 const MOST_PARTS = 5;
 const LEAST_EFFECT = 0.005;
+const REASONS = {
+  uncertain: "The model was not sure enough to answer by itself.",
+  possible_miss: "It may belong to a class that must not be missed.",
+  guarded: "The model has been wrong more often of late, so more cases go to people.",
+  unfamiliar: "It is unlike the cases that the model learned from.",
+  always_review: "A person always checks this answer.",
+  invalid_score: "The model could make nothing of it.",
+};
 
 export function startHelp() {
   byId("ask-guess").addEventListener("click", askGuess);
   byId("ask-why").addEventListener("click", askWhy);
-  watch(["current"], () => ["guess", "why"].forEach((id) => show(byId(id))));
+  watch(["current"], ({ current }) => {
+    const reminder = "You have seen the guess for this case, and your label will say so.";
+    show(byId("guess"), current?.assisted && html("p", { class: "quiet" }, reminder));
+    show(byId("why"));
+  });
 }
 
-export const askGuess = () => reveal("guess", "", guessOf);
-
-export function askWhy() {
-  askGuess();
-  reveal("why", "/explanation", explanationOf);
+export function askGuess() {
+  const ask = ({ decision_id }) =>
+    postAsReviewer("review/guess", { reviewer: state.reviewer, decision_id });
+  return reveal(byId("guess"), ask, guessOf);
 }
 
-async function reveal(id, route, describe) {
+// Only after the guess, since that is what the service records.
+export async function askWhy() {
+  const ask = ({ decision_id: id }) => askAsReviewer(`decisions/${id}/explanation`);
+  if (await askGuess()) reveal(byId("why"), ask, explanationOf);
+}
+
+// Returns whether the reply is on the screen.
+async function reveal(host, ask, describe) {
   const { current } = state;
-  if (!current) return;
-  if (!byId(id).textContent) show(byId(id), html("p", { class: "quiet" }, "Asking…"));
-  try {
-    const reply = await ask(`decisions/${current.decision_id}${route}`);
-    if (state.current !== current) return;
-    current.assisted = true;
-    show(byId(id), ...describe(reply));
-  } catch (error) {
-    const remark = html("p", { class: "notice warn" }, `Not available: ${error.message}.`);
-    if (state.current === current) show(byId(id), remark);
-  }
+  if (!current) return false;
+  if (!host.textContent) show(host, html("p", { class: "quiet" }, "Asking…"));
+  host.scrollIntoView({ block: "nearest" });
+  const reply = await ask(current).catch((error) => error);
+  if (state.current !== current) return false;
+  const hasFailed = reply instanceof Error;
+  show(host, ...(hasFailed ? [warning(`Not available: ${reply.message}.`)] : describe(reply)));
+  host.scrollIntoView({ block: "nearest" });
+  return !hasFailed;
 }
 
-function guessOf(record) {
-  // An older release logged the best candidate alone.
-  const candidates = record.candidates ?? [
-    { label: record.best_candidate, probability: record.confidence },
+const warning = (words) => html("p", { class: "notice warn" }, words);
+
+/** @param {Api.Guess} guess */
+function guessOf({ candidates, reason, warnings }) {
+  const cause = reason
+    ? (REASONS[reason] ?? "The model left this case to a person.")
+    : "The model answered this case. A few of its answers are checked at random.";
+  return [
+    html("h3", {}, "The model's guess"),
+    listOf(candidates.map(({ label, probability }) => [label, percent(probability, 0)])),
+    html("p", {}, cause),
+    ...warnings.map((each) => warning(`“${each.field}” ${describeWarning(each)}.`)),
   ];
-  const reason = record.audit
-    ? `An audit: the model answered “${record.prediction}”, and a few answers are checked at random.`
-    : describeReason({ ...record, candidates });
-  const warnings = (record.warnings ?? []).map((warning) =>
-    html("p", { class: "notice warn" }, `“${warning.field}” ${describeWarning(warning)}.`),
-  );
-  const chances = candidates.map(({ label, probability }) => [label, percent(probability, 0)]);
-  return [listOf(chances), html("p", {}, reason), ...warnings];
 }
 
+/** @param {Api.Explanation} explanation */
 function explanationOf({ parts }) {
-  const weighty = parts.filter(({ effect }) => effect >= LEAST_EFFECT);
+  const weighty = parts.filter(({ effect }) => effect >= LEAST_EFFECT).slice(0, MOST_PARTS);
   if (!weighty.length) return [html("p", {}, "No one part of the input decides the guess.")];
   markParts(weighty);
-  const falls = weighty.map(({ part, effect }) => [part, `${(100 * effect).toFixed(0)} points`]);
-  return [html("h3", {}, "Without this part, the guess loses"), listOf(falls.slice(0, MOST_PARTS))];
+  const falls = weighty.map(({ part, effect }) => [
+    part,
+    `${counted(Math.round(100 * effect), "point")} less sure`,
+  ]);
+  return [html("h3", {}, "Without this part, the model would be"), listOf(falls)];
 }
 
 function listOf(pairs) {

@@ -7,9 +7,13 @@ import { watch } from "./state.js";
 const MOST_ZOOM = 16;
 const LONG_TEXT = 40;
 const COARSE_PIXELS = 100;
-const FAINTEST_MARK = 0.2; // As a share of the strongest effect.
+// Anywhere but inside a word of a script that has spaces between its words.
+const UNSPACED = ["Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar"];
+const LETTER = `(?!${UNSPACED.map((name) => `\\p{scx=${name}}`).join("|")})[\\p{L}\\p{M}\\p{N}_]`;
+const EDGE = `(?!(?<=${LETTER})${LETTER})`;
 
 let zoom = 1;
+let picture = null;
 
 export function startInput() {
   watch(["current"], showInput);
@@ -17,25 +21,30 @@ export function startInput() {
   byId("zoom-out").addEventListener("click", () => zoomBy(1 / 2));
 }
 
+/** @param {State} state */
 function showInput({ current }) {
-  const { features, image, absence } = current?.input ?? {};
+  const { features, cut = [], image, absence } = current?.input ?? {};
   const remark = absence && html("p", { class: "notice warn" }, `Nothing to show: ${absence}.`);
-  const content = features ? rowOf(features) : image ? pictureOf(image) : remark;
+  picture = image && pictureOf(image);
+  const frame =
+    image && html("div", { class: "frame", tabindex: 0, "aria-label": "Image" }, picture);
+  const content = features ? rowOf(features, cut) : (frame ?? remark);
   const hadFocus = byId("desk").contains(document.activeElement);
   byId("input").replaceChildren(content ?? "");
-  byId("input").scrollTop = 0;
+  if (byId("case").getBoundingClientRect().top < 0) byId("case").scrollIntoView();
   byId("zoom").hidden = !image;
   zoom = 1;
   // Or Enter would press the last class again, and number keys would go into a field.
   if (hadFocus) byId("case").focus({ preventScroll: true });
 }
 
-function rowOf(features) {
+function rowOf(features, cut) {
   const fields = Object.entries(features).map(([name, value]) => {
     const isMissing = value === null || value === "";
     const cell = isMissing ? html("dd", { class: "quiet" }, "missing") : html("dd", {}, `${value}`);
     const layout = String(value).length > LONG_TEXT ? { class: "long" } : {};
-    return html("div", { "data-name": name, ...layout }, html("dt", {}, name), cell);
+    const rest = cut.includes(name) ? html("dd", { class: "quiet" }, "The rest was not kept.") : "";
+    return html("div", { "data-name": name, ...layout }, html("dt", {}, name), cell, rest);
   });
   return html("dl", { class: "row" }, ...fields);
 }
@@ -44,7 +53,7 @@ function pictureOf(content) {
   const image = html("img", { alt: "The image to label", src: URL.createObjectURL(content) });
   const picture = html("div", { class: "picture" }, image);
   image.addEventListener("load", () => {
-    picture.style.setProperty("--shape", image.naturalWidth / image.naturalHeight);
+    picture.style.setProperty("--shape", `${image.naturalWidth / image.naturalHeight}`);
     picture.classList.toggle("coarse", image.naturalWidth < COARSE_PIXELS);
     URL.revokeObjectURL(image.src);
   });
@@ -52,12 +61,11 @@ function pictureOf(content) {
     zoomBy(zoom < MOST_ZOOM / 2 ? 2 : 1 / zoom, event);
     byId("case").focus({ preventScroll: true });
   });
-  return html("div", { class: "frame", tabindex: 0, "aria-label": "Image" }, picture);
+  return picture;
 }
 
 // The point that was clicked, or else the middle, stays where it is.
 export function zoomBy(factor, click) {
-  const picture = document.querySelector(".picture");
   if (!picture) return;
   const [frame, before] = [picture.parentElement, picture.getBoundingClientRect()];
   const view = frame.getBoundingClientRect();
@@ -70,36 +78,37 @@ export function zoomBy(factor, click) {
   frame.scrollTop += after.top + ((y - before.top) / before.height) * after.height - y;
 }
 
+/** @param {Api.Part[]} parts Strongest first. */
 export function markParts(parts) {
-  const fields = [...document.querySelectorAll(".row div")];
-  for (const region of document.querySelectorAll(".region")) region.remove();
-  const weighed = parts
-    .map((each) => ({ ...each, weight: each.effect / parts[0].effect }))
-    .filter(({ weight }) => weight >= FAINTEST_MARK);
-  for (const { part, weight, box } of weighed.filter(({ column }) => !column)) {
-    const mark = box ? regionOf(box) : fields.find((field) => field.dataset.name === part);
-    mark?.style.setProperty("--weight", weight);
-  }
-  for (const field of fields) {
-    const words = weighed.filter(({ column }) => column === field.dataset.name);
+  const weighed = parts.map((each) => ({ ...each, weight: each.effect / parts[0].effect }));
+  const regions = weighed.filter(({ box }) => box).map(regionOf);
+  picture?.replaceChildren(picture.firstChild, ...regions.reverse());
+  for (const field of byId("input").querySelectorAll("div")) {
+    const { name } = field.dataset;
+    const whole = weighed.find(({ part, column }) => part === name && !column);
+    if (whole) weigh(field, whole.weight);
+    const words = weighed.filter(({ column }) => column && column === name);
     if (words.length) markWords(field.querySelector("dd"), words);
   }
 }
 
-function markWords(cell, words) {
-  const weights = new Map(words.map(({ part, weight }) => [part, weight]));
-  const pieces = cell.textContent.split(/([\p{L}\p{N}_]+)/u).map((piece) => {
-    if (!weights.has(piece)) return piece;
-    const mark = html("mark", {}, piece);
-    mark.style.setProperty("--weight", weights.get(piece));
-    return mark;
-  });
-  cell.replaceChildren(...pieces);
+function weigh(element, weight) {
+  element.style.setProperty("--weight", weight);
+  return element;
 }
 
-function regionOf([left, top, right, bottom]) {
+function markWords(cell, words) {
+  const weights = new Map(words.map(({ part, weight }) => [part, weight]));
+  const longestFirst = [...weights.keys()].sort((first, second) => second.length - first.length);
+  const escaped = longestFirst.map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
+  const pieces = cell.textContent.split(new RegExp(`${EDGE}(${escaped.join("|")})${EDGE}`, "u"));
+  const marked = (piece) => weigh(html("mark", {}, piece), weights.get(piece));
+  cell.replaceChildren(...pieces.map((piece, at) => (at % 2 ? marked(piece) : piece)));
+}
+
+function regionOf({ box, weight }) {
+  const [left, top, right, bottom] = box;
   const region = html("div", { class: "region" });
   region.style.inset = [top, 1 - right, 1 - bottom, left].map((at) => `${100 * at}%`).join(" ");
-  document.querySelector(".picture").append(region);
-  return region;
+  return weigh(region, weight);
 }

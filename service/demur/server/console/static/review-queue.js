@@ -1,154 +1,159 @@
 // The reviewer's cases. The next is loaded ahead, so it shows while the last label is on its way.
+//
+// Only the reviewer's own act puts one case in the place of another, and it does so at once. A key
+// therefore always falls on the case that they see.
 
-import { call } from "./api.js";
+import { askAsReviewer, postAsReviewer, ServiceError } from "./api.js";
+import { repeat } from "./polling.js";
+import { enqueue, sendUnsaved } from "./review-outbox.js";
 import { state, update } from "./state.js";
+import { tabStorage } from "./storage.js";
 
-const TICK_MS = 3000;
+const MOST_HELD = 10;
 const RENEW_MS = 60_000;
 // The service frees a case five minutes after the last renewal, as when a laptop sleeps.
 const CLAIM_MS = 4 * 60_000;
 const IDLE_MS = 15 * 60_000;
 
 let held = []; // The case on the screen, and those after it.
-let steps = Promise.resolve(); // Requests go in order, or a case could come back before its label.
-let unsent = 0;
+let classes = []; // The latest. They are shown with the next case, so no button moves under a hand.
+const skips = [];
+let isStale = true; // Whether the reviewer has acted since the service was last asked.
 let [renewedAt, activeAt] = [0, 0];
 
-export const ask = (path, options) => call(path, { ...options, role: "review" });
-const post = (path, body) => ask(path, { method: "POST", body: JSON.stringify(body) });
+const keepInStep = repeat(step, 0);
+
+export const nameOf = ({ id, decision_id: decisionId }) => id ?? decisionId.slice(-8);
+export const noteSlot = ({ decision_id: decisionId }) => `note ${decisionId}`;
 
 export function startQueue() {
-  update({
-    current: null, // With its `input`, and the reviewer's `note` and whether it is `assisted`.
-    classes: [],
-    remaining: null,
-    labelled: [], // What can be undone, oldest first.
-    isPaused: false,
-    isFetching: true,
-  });
   for (const type of ["keydown", "pointerdown"]) {
     document.addEventListener(type, () => (activeAt = Date.now()));
   }
-  setInterval(tick, TICK_MS);
 }
 
 export function resume() {
   activeAt = Date.now();
-  update({ isPaused: false, isFetching: true });
-  inTurn();
+  present({ pause: null });
 }
 
 export function label(name) {
-  const current = take();
-  if (!current) return;
-  const entry = { ...current, label: name };
+  const taken = take();
+  if (!taken) return;
   const feedback = {
-    decision_id: current.decision_id,
+    decision_id: taken.decision_id,
     label: name,
     new_class: !state.classes.includes(name),
     reviewer: state.reviewer,
-    note: current.note?.trim() || null,
-    assisted: Boolean(current.assisted),
+    note: tabStorage.get(noteSlot(taken))?.trim() || null,
   };
-  update({ labelled: [...state.labelled, entry], remaining: state.remaining - 1 });
-  inTurn(async () => {
-    try {
-      await post("feedback", feedback);
-    } catch (error) {
-      entry.isLost = true;
-      update({ labelled: state.labelled.filter((each) => each !== entry) });
-      putBack(current);
-      throw error;
-    }
-  }, `Your label “${name}” may not be saved, so the case is shown again`);
+  const title = `“${name}” for case ${nameOf(taken)}`;
+  enqueue(feedback, title);
+  tabStorage.remove(noteSlot(taken));
+  if (!classes.includes(name)) classes = [...classes, name];
+  const labelled = [...state.labelled, { taken, feedback, title }];
+  present({ labelled, lastAct: `You chose ${title}.` });
 }
 
 export function skip() {
-  const current = take();
-  if (!current) return;
-  const request = { reviewer: state.reviewer, skip: current.decision_id };
-  inTurn(() => post("review/next", request), "The case could not be skipped");
+  const taken = take();
+  if (!taken) return;
+  skips.push(taken.decision_id);
+  present({ lastAct: `You skipped case ${nameOf(taken)}, which goes to someone else.` });
 }
 
 export function undo() {
-  const last = state.labelled.at(-1);
-  if (!last || state.isPaused) return;
-  update({ labelled: state.labelled.slice(0, -1) });
-  inTurn(async () => {
-    if (last.isLost) return;
-    await post("feedback", { decision_id: last.decision_id, label: null, reviewer: state.reviewer });
-    putBack(last);
-  }, `The label “${last.label}” may still stand`);
+  pauseIfLapsed();
+  if (!state.labelled.length || state.pause) return;
+  const { taken, feedback, title } = state.labelled.at(-1);
+  const { decision_id, reviewer, note } = feedback;
+  enqueue({ decision_id, reviewer, label: null }, `taking back ${title}`);
+  tabStorage.set(noteSlot(taken), note);
+  if (!held.length) renewedAt = Date.now(); // The undo claims its case.
+  held = [taken, ...held].slice(0, MOST_HELD);
+  present({ labelled: state.labelled.slice(0, -1), lastAct: `You took back ${title}.` });
 }
 
 function take() {
-  if (hasLapsed()) pause();
-  const current = held.shift();
-  if (current) update({ current: held[0] ?? null, isFetching: true, outage: null });
-  return current;
+  pauseIfLapsed();
+  return held.shift();
 }
 
-function putBack(item) {
-  held = [item, ...held.filter((each) => each.decision_id !== item.decision_id)];
-  update({ current: item });
+/** @param {Partial<State>} changes */
+function present(changes) {
+  isStale = true;
+  update({ current: held[0] ?? null, classes, isFetching: true, ...changes });
+  keepInStep();
 }
 
-const hasLapsed = () => held.length > 0 && Date.now() - renewedAt > CLAIM_MS;
-
-function pause() {
+function pause(reason) {
   held = [];
-  update({ current: null, isPaused: true });
+  update({ current: null, pause: reason });
 }
 
-function tick() {
-  if (!state.reviewer || state.locked || state.isPaused || unsent) return;
-  if (hasLapsed() || (held.length && Date.now() - activeAt > IDLE_MS)) pause();
-  else if (!held.length || Date.now() - renewedAt > RENEW_MS) inTurn();
+function pauseIfLapsed() {
+  const now = Date.now();
+  if (held.length && (now - renewedAt > CLAIM_MS || now - activeAt > IDLE_MS)) {
+    pause("Some time has passed, so your case went back to the queue.");
+  }
 }
 
-// Send a change, if there is one. The last in line also fetches cases, which renews the claims.
-function inTurn(send, failure) {
-  unsent++;
-  steps = steps.then(async () => {
-    await send?.().catch((error) => report(error, failure));
-    if (unsent === 1 && !state.isPaused) await refill().catch((error) => report(error));
-    unsent--;
-  });
+async function step() {
+  pauseIfLapsed();
+  try {
+    await sendUnsaved(); // First, or a case could come back before its label.
+    const isDue = isStale || !held.length || Date.now() - renewedAt > RENEW_MS;
+    if (isDue && !state.pause) await refill();
+    update({ outage: null });
+  } catch (error) {
+    if (!(error instanceof ServiceError)) throw error;
+    isStale = true;
+    if (error.code && error.status === 404) {
+      skips.length = 0;
+      pause("The service no longer knows your case.");
+    } else if (!error.needsKey) update({ outage: error.message });
+  }
 }
 
-function report(error, failure) {
-  if (error.needsKey) update({ locked: error });
-  else if (failure) update({ outage: `${failure}: ${error.message}.`, isOutagePassing: false });
-  else if (!state.outage) update({ outage: `No cases: ${error.message}.`, isOutagePassing: true });
-}
-
+// Renew the claims, and take one more case if few are held.
 async function refill() {
-  const holding = held[0]?.decision_id;
-  const reply = await post("review/next", { reviewer: state.reviewer, holding });
-  renewedAt = Date.now();
-  if (!held.length && reply.case) activeAt = Math.max(activeAt, renewedAt - IDLE_MS / 2);
-  const isNew = reply.case && !held.some((each) => each.decision_id === reply.case.decision_id);
-  if (isNew && held.length < 2 && unsent === 1) {
-    const input = await loadInput(reply.case.decision_id);
-    held.push({ ...reply.case, input });
+  isStale = false;
+  const [holding, skip] = [held.map((each) => each.decision_id), skips[0]];
+  const askedAt = Date.now();
+  /** @type {Api.NextCase} */
+  const reply = await postAsReviewer("review/next", { reviewer: state.reviewer, holding, skip });
+  [renewedAt, classes] = [askedAt, reply.classes];
+  if (skip) skips.shift();
+  update({ remaining: reply.remaining, target: reply.target });
+
+  const isLost = ({ decision_id: id }) => holding.includes(id) && !reply.held.includes(id);
+  if (held.length && isLost(held[0])) return pause("Somebody else has taken your case.");
+  held = held.filter((each) => !isLost(each));
+  if (reply.case && held.length < 2) await add(reply.case);
+  if (!state.current) update({ current: held[0] ?? null, classes, isFetching: isStale });
+  if (skips.length || (reply.case && held.length === 1 && !holding.length)) {
+    isStale = true;
+    keepInStep();
   }
-  if (state.isOutagePassing) update({ outage: null, isOutagePassing: false });
-  if (JSON.stringify(reply.classes) !== JSON.stringify(state.classes)) {
-    update({ classes: reply.classes });
-  }
-  // While a label is on its way, the service's count is behind the page's.
-  if (unsent === 1) update({ remaining: reply.remaining, isFetching: false });
-  update({ current: held[0] ?? null });
-  if (!holding && held.length === 1 && unsent === 1) await refill();
 }
 
-// A row's `features`, an `image`, or why there is neither.
+/** @param {Api.Case} next */
+async function add(next) {
+  const input = await loadInput(next.decision_id);
+  const known = [...skips, ...held.map((each) => each.decision_id)];
+  if (state.pause || known.includes(next.decision_id)) return;
+  // Whoever has waited for a case gets some time to notice it.
+  if (!held.length) activeAt = Math.max(activeAt, Date.now() - IDLE_MS / 2);
+  held.push({ ...next, input });
+}
+
+// A row's `features` and which of them were `cut`, an `image`, or why there is neither.
 async function loadInput(decisionId) {
   let content;
   try {
-    content = await ask(`decisions/${decisionId}/input`, { as: "blob" });
+    content = await askAsReviewer(`decisions/${decisionId}/input`, { as: "blob" });
   } catch (error) {
-    if (error.status === 404) return { absence: error.message };
+    if (error.code && error.status === 404) return { absence: error.message };
     throw error;
   }
   if (content.type.startsWith("image/")) return { image: content };

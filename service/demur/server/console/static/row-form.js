@@ -21,14 +21,13 @@ export function startRowForm() {
   watch(["model"], build);
 }
 
+/** @param {State} state */
 function build({ model }) {
   form.hidden = model.input.kind !== "table";
   // What was typed outlives a reload of the model.
   const typed = new Map(fields.map(({ column, control }) => [column.name, control.value]));
-  fields = (model.input.columns ?? []).map((column) => ({
-    column,
-    ...FIELDS[column.type](column),
-  }));
+  const columns = model.input.kind === "table" ? model.input.columns : [];
+  fields = columns.map((column) => ({ column, ...FIELDS[column.type](column) }));
   for (const { column, control } of fields) control.value = typed.get(column.name) ?? "";
   byId("fields").replaceChildren(...fields.map(labelled));
 }

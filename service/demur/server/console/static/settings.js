@@ -86,10 +86,10 @@ function classRow(setting, label, value, classes) {
   function read(insists, taken) {
     const [name, isEmpty] = [select.value, !input.value.trim()];
     const { number, problem } = parse(setting, input.value);
-    let [culprit, words] = [input, (insists || !isEmpty) && problem];
-    if (!name) [culprit, words] = [select, !isEmpty && "Choose a class."];
-    else if (taken.has(name)) [culprit, words] = [select, "This class is named twice."];
-    mark(fault, [select, input], culprit, words);
+    let words = (insists || !isEmpty) && problem;
+    if (!name) words = !isEmpty && "Choose a class.";
+    else if (taken.has(name)) words = "This class is named twice.";
+    mark(fault, [select, input], !name || taken.has(name) ? select : input, words);
     taken.add(name);
     if (!name && isEmpty) return undefined;
     return words || problem ? BAD : [name, number];

@@ -24,7 +24,9 @@ export function makeSlider(host, { stops, place, onMove, onCancel }) {
     if (press.drags) follow(event);
   });
   host.addEventListener("pointerup", (event) => press && follow(event));
-  host.addEventListener("lostpointercapture", ({ target }) => target === host && (press = null));
+  host.addEventListener("lostpointercapture", ({ target }) => {
+    if (target === host) press = null;
+  });
 
   host.addEventListener("keydown", (event) => {
     if (event.key === "Escape") return onCancel();

@@ -1,6 +1,6 @@
 // Decisions and policies, in words.
 
-import { isChosenBeforehand, isThreshold, kindOf, targetsOf, valueAt } from "./kinds.js";
+import { isCertified, isPicked, isThreshold, kindOf, targetsOf, valueAt } from "./kinds.js";
 import { amount, count, exactPercent, scoresApart } from "./numbers.js";
 import { TARGETS } from "./targets.js";
 
@@ -24,6 +24,7 @@ export const describeWarning = ({ code }) => WARNINGS[code] ?? code;
 export const confidenceOf = (policy) =>
   exactPercent(policy.confidence_level ?? DEFAULT_CONFIDENCE_LEVEL);
 
+/** @param {Api.Decision} decision */
 export function describeReason({ reason, prediction, u_score: uScore, threshold, candidates }) {
   const [own, limit] = scoresApart(uScore, threshold);
   const likeliest = candidates[0].label;
@@ -40,6 +41,8 @@ export function describeReason({ reason, prediction, u_score: uScore, threshold,
       return `Too uncertain: its U-Score, ${own}, is above the threshold of ${limit}.`;
     case "possible_miss":
       return `A possible miss: “${likeliest}” is likeliest, but a protected class is too likely to rule out.`;
+    case "guarded":
+      return "The certified rule would answer it, but recent labels have made the guard refer more.";
     case "unfamiliar":
       return "The input is unlike the training data, so no policy would answer it.";
     case "always_review":
@@ -54,19 +57,22 @@ export function describeReason({ reason, prediction, u_score: uScore, threshold,
 }
 
 // The policy's own kind comes last, and says what holds for the targets beside it too.
-export function describeTarget(policy) {
+function describeTarget(policy) {
   const values = { confidence_level: DEFAULT_CONFIDENCE_LEVEL, ...policy };
   const kind = kindOf(policy);
   const others = targetsOf(policy).filter((other) => other !== kind);
-  const beside = others.map((other) => fill(other, values, { [other]: policy[other] }));
-  return [...beside, fill(kind, values, values)].join(" and ");
+  const beside = others.map((other) => {
+    const { wording, wording_beside: wordingBeside } = TARGETS[other];
+    return fill(wordingBeside ?? wording, values, { [other]: policy[other] });
+  });
+  return [...beside, fill(TARGETS[kind].wording, values, values)].join(" and ");
 }
 
 // An optional part stays if `optional` has its values. Labels go in last, since they are data.
-function fill(kind, values, optional) {
+function fill(wording, values, optional) {
   const hasValues = (part) =>
     [...part.matchAll(PLACEHOLDER)].every(([, path]) => valueAt(optional, path) !== undefined);
-  return TARGETS[kind].wording
+  return wording
     .replace(OPTIONAL_PART, (_, part) => (hasValues(part) ? part : ""))
     .replace(PLACEHOLDER, (_, path, isShare) => {
       const [value, write] = [valueAt(values, path), isShare ? exactPercent : amount];
@@ -81,37 +87,16 @@ function listing(items) {
   return new Intl.ListFormat("en-GB").format(listed);
 }
 
+/** @param {Api.Policy} policy */
 export function describePolicy(policy) {
   const reviewed = policy.always_review?.map((label) => `“${label}”`).join(", ");
-  const proviso = isChosenBeforehand(policy) ? " for a target chosen beforehand" : "";
+  const proviso = isPicked(policy) ? " by the curve's band" : "";
   const parts = [
     describeTarget(policy) + proviso,
     policy.adaptive && "move the threshold to hold that",
     reviewed && `always review ${reviewed}`,
     policy.audit_rate && `audit ${exactPercent(policy.audit_rate)} of answers`,
+    isCertified(policy) && policy.guard === false && "keep the guard off",
   ];
   return parts.filter(Boolean).join("; ");
-}
-
-// How a past decision would fall under a previewed policy, or nothing if the page cannot know.
-export function describeFate(decision, { policy, effective }) {
-  const { reason, prediction, u_score: uScore, candidates } = decision;
-  if (["unfamiliar", "invalid_score"].includes(reason)) {
-    return "Your last input would be abstained on, whatever the policy.";
-  }
-  // Off the curve, the service judges by more than the threshold that it reports.
-  const isByThreshold = TARGETS[kindOf(policy)].on_curve;
-  const isUnderstood = [null, "uncertain", "possible_miss", "always_review"].includes(reason);
-  if (!isByThreshold || !isUnderstood) return "";
-  const { label } = candidates[0];
-  if (policy.always_review?.includes(label)) {
-    return "Your last input would be abstained on, whatever the threshold.";
-  }
-  const answer = uScore > effective.threshold ? null : label;
-  const outcome = answer === null ? "abstained on" : `answered “${answer}”`;
-  // The reason always_review comes first in the rule, and hides whether another held.
-  const doubt = reason === "always_review" && answer !== null ? ", unless it is unfamiliar" : "";
-  const start = policy.adaptive ? " at the starting threshold" : "";
-  const change = answer === prediction ? "still" : "now";
-  return `Your last input would ${change} be ${outcome}${start}${doubt}.`;
 }
