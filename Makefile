@@ -28,11 +28,14 @@ test-oldest: develop  ## Test what reads scikit-learn's private fields on its ol
 fuzz: develop
 	$(BIN)/pytest tests/service -m hypothesis --hypothesis-profile=fuzz $(ARGS)
 
-lint: develop
+lint: develop .venv/pages.stamp
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	node_modules/.bin/biome check --error-on-warnings
+	$(BIN)/python tests/page_types.py dist/types
+	node_modules/.bin/tsc
 
 docs: develop  ## Build the manual into dist/manual
 	$(BIN)/mkdocs build
@@ -55,9 +58,14 @@ $(BIN)/python:
 	@touch $@
 
 .venv/training.stamp: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[train,dicom]'
+	$(INSTALL) '.[train]'
 	@touch $@ .venv/serving.stamp
 
 .venv/everything.stamp: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[train,dicom,postgres,ray,dev]'
+	$(INSTALL) '.[train,postgres,ray,dev]'
 	@touch $@ .venv/training.stamp .venv/serving.stamp
+
+.venv/pages.stamp: package.json | $(BIN)/python
+	@command -v npm >/dev/null || { echo "Checking the pages' scripts needs Node.js and npm"; exit 1; }
+	npm install --include=dev --no-package-lock --no-audit --no-fund
+	@touch $@
