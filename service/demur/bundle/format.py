@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
@@ -72,6 +72,11 @@ class Bundle:
     version: str = ""
     report: bytes = b""
     files: Mapping[str, bytes] = field(default_factory=dict, repr=False)  # With the manifest.
+
+    @property
+    def on_cpu(self) -> "Bundle":
+        """With the 8-bit classifier and its calibration in place of the others, if it has them."""
+        return replace(self, **vars(self.quantised), quantised=None) if self.quantised else self
 
 
 def sha256(content: bytes) -> str:

@@ -14,6 +14,7 @@ from demur.cli.evaluate import evaluate
 from demur.cli.export import export
 from demur.cli.policy import policy, reload
 from demur.cli.predict import predict
+from demur.cli.retrain import retrain
 from demur.cli.serve import serve
 from demur.cli.terminal import set_up_output
 from demur.cli.training import calibrate, train, wrap
@@ -53,6 +54,7 @@ _EXAMPLES: dict[Callable[..., None], str] = {
     wrap: "model.onnx held-out.csv --target outcome --out loan-model",
     serve: "loan-model --keep-inputs",
     policy: "--max-miss fraud=0.05 --dry-run",
+    retrain: "loans.csv --out loan-model-2",
     reload: "--note 'learned from March'",
     predict: "loan-model new.csv --out decisions.csv",
     evaluate: "loan-model-2 test.csv --against loan-model",

@@ -34,7 +34,7 @@ class Decision(BaseModel):
     abstained: bool
     reason: str | None = Field(
         description="Null on an answer, else `invalid_score`, `always_review`, `unfamiliar`, "
-        "`possible_miss` or `uncertain`. Accept new values."
+        "`possible_miss`, `uncertain` or `guarded`. Accept new values."
     )
     u_score: float | None = Field(description="The probability that the best candidate is wrong.")
     mc_variance: float | None = Field(

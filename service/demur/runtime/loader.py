@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -48,9 +47,7 @@ def load_model(bundle: Bundle, device: DeviceName, threads: int | None = None) -
         else:
             _warn_if_slower(bundle)
             return model
-    if bundle.quantised:
-        bundle = replace(bundle, **vars(bundle.quantised), quantised=None)
-    model = LoadedModel(bundle, "cpu", threads)
+    model = LoadedModel(bundle.on_cpu, "cpu", threads)
     model.device = found
     return model
 
