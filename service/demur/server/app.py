@@ -47,11 +47,12 @@ class App(FastAPI):
         )
         self.engine = engine
         self._backoff = Backoff()
-        for router in (predict.router, *model.routers, *review.routers, health.router):
-            self.include_router(router)
+        # Routes are tried in order, so those that take traffic come first.
+        self.include_router(predict.router)
         for router in open_inference.routers:
             self.include_router(router, tags=["Open Inference Protocol"])
-        self.include_router(console.router)
+        for router in (*model.routers, *review.routers, health.router, console.router):
+            self.include_router(router)
 
     def openapi(self) -> dict[str, Any]:
         schema = super().openapi()

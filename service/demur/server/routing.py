@@ -21,7 +21,7 @@ _MAX_DOCUMENT_BYTES = 2**20
 _KEYED: dict[str, Any] = {"security": [{"key": []}, {}]}
 
 
-async def _engine(request: Request) -> Engine:
+async def current_engine(request: Request) -> Engine:
     """Return the engine, under every policy that has been acknowledged."""
     engine: Engine = request.app.engine
     if engine.reconciler.is_behind:
@@ -29,7 +29,7 @@ async def _engine(request: Request) -> Engine:
     return engine
 
 
-Served = Annotated[Engine, Depends(_engine)]
+Served = Annotated[Engine, Depends(current_engine)]
 
 
 def router_for(

@@ -83,6 +83,17 @@ def test_the_usual_client_takes_it_with_any_type_and_a_query(client):
     assert len(client.fast_bodies) > 10  # A stalled machine may leave some to the route.
 
 
+@pytest.mark.parametrize(("version", "header"), [(b"1.0", ""), (b"1.1", "Connection: close\r\n")])
+def test_a_connection_for_one_request_takes_it_and_is_closed(client, version, header):
+    """As nginx and urllib make them by default."""
+    request = request_bytes(json.dumps(ROW).encode(), headers=KEY + header)
+    with socket.create_connection(("127.0.0.1", client.base_url.port), timeout=30) as peer:
+        peer.sendall(request.replace(b"1.1", version, 1))
+        head, _, body = peer.makefile("rb").read().partition(b"\r\n\r\n")
+    assert head.endswith(b"connection: close")
+    assert (json.loads(body)["policy_version"], len(client.fast_bodies)) == (1, 1)
+
+
 @pytest.mark.parametrize(
     "doubtful",
     ["Content-Length: 2\r\n", "Transfer-Encoding: chunked\r\n", "X : y\r\n", "X: y\nZ: w\r\n"],

@@ -15,7 +15,7 @@ from demur.server.bodies import json_limits
 from demur.server.exchange import Exchange
 from demur.server.open_inference.inputs import input_metadata, read_tensors, split_body
 from demur.server.open_inference.outputs import output_metadata, render, wanted_outputs
-from demur.server.routing import Served, router_for
+from demur.server.routing import Served, current_engine, router_for
 
 _PREFIX = "/v2"
 _PATH = {"in": "path", "required": True, "schema": {"type": "string"}}
@@ -66,8 +66,9 @@ async def model_metadata(engine: Served, request: Request) -> messages.ModelMeta
     )
 
 
-async def infer(engine: Served, request: Request) -> Response:
+async def infer(request: Request) -> Response:
     """Answer or abstain, as `POST /predict` does. One bad element fails the whole request."""
+    engine = await current_engine(request)  # As a dependency it would take longer.
     _check_model(request, engine)
     engine.admission.check()
     with Exchange(request.scope, request.receive, engine.admission) as exchange:

@@ -29,7 +29,7 @@ _MAX_BODY_BYTES = 2**16
 # Many clients send the head and the body apart. A slower body is left to the route's limits.
 _SECONDS_FOR_THE_BODY = 0.05
 
-_HEAD = re.compile(rb"POST /predict(?:\?([!-\"$-~]*))? HTTP/1\.1((?:\r\n[\w-]+:[ -~]*)+)")
+_HEAD = re.compile(rb"POST /predict(?:\?([!-\"$-~]*))? HTTP/(1\.[01])((?:\r\n[\w-]+:[ -~]*)+)")
 _NOT_PLAIN = {b"content-encoding", b"expect", b"transfer-encoding", b"upgrade"}
 _JSON_HEADERS = b"content-length: %d\r\ncontent-type: application/json\r\n"
 
@@ -39,6 +39,7 @@ class _Head(NamedTuple):
     content_type: bytes
     query: bytes
     scope: Scope
+    is_last: bool  # Of its connection.
 
 
 @lru_cache(512)  # A client's heads seldom differ in more than the length.
@@ -46,19 +47,22 @@ def _read_head(text: bytes) -> _Head | None:
     """None for anything that is open to doubt, which the full parser then judges."""
     if not (match := _HEAD.fullmatch(text)):
         return None
-    lines = [line.partition(b":") for line in match[2].split(b"\r\n")[1:]]
+    query, version, fields = match.groups(b"")
+    lines = [line.partition(b":") for line in fields.split(b"\r\n")[1:]]
     headers = {name.lower(): value.strip() for name, _, value in lines}
     length = headers.get(b"content-length", b"")
+    connection = headers.get(b"connection", b"keep-alive").lower()
     is_plain = (
         len(headers) == len(lines)
         and headers.keys().isdisjoint(_NOT_PLAIN)
-        and headers.get(b"connection", b"keep-alive").lower() == b"keep-alive"
+        and connection in (b"keep-alive", b"close")
         and re.fullmatch(rb"[0-9]{1,9}", length)
     )
     if not is_plain or int(length) > _MAX_BODY_BYTES:
         return None
     scope = {"headers": list(headers.items())}
-    return _Head(int(length), headers.get(b"content-type", b""), match[1] or b"", scope)
+    is_last = connection == b"close" or version == b"1.0"
+    return _Head(int(length), headers.get(b"content-type", b""), query, scope, is_last)
 
 
 class FastPathProtocol(LimitedProtocol):
@@ -88,6 +92,7 @@ class FastPathProtocol(LimitedProtocol):
         else:
             self._stop_waiting()
             self._started, self.waiting_since = time.perf_counter(), math.inf
+            self._is_last = head.is_last
             self._task = self.loop.create_task(self._answer(head, body))
 
     def connection_lost(self, exc: Exception | None) -> None:
