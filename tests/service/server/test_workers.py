@@ -28,7 +28,9 @@ def test_workers_share_one_policy_and_counters_that_never_fall():
             client.put("/policy", json={"coverage": count % 2})
             decision = client.post("/predict", json={"features": APPLICANT}).json()
             assert (decision["policy_version"], decision["abstained"]) == (count + 1, not count % 2)
-            assert metric(client, "demur_predictions_total") == count
+            # A worker counts a decision just after it has replied.
+            assert metric(client, "demur_predictions_total") >= count - 1
+            wait_until(lambda n=count: metric(client, "demur_predictions_total") == n, seconds=30)
             assert metric(client, "demur_policy_version") == count + 1
             if count < 20:
                 assert metric(client, "demur_coverage") == (count + 1) // 2 / count
