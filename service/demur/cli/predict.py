@@ -24,7 +24,7 @@ from demur.data.csv_output import check_out, new_csv
 from demur.data.dataset import chained
 from demur.data.decisions import Columns, DecidedChunk, decide_dataset
 from demur.data.readers.id_columns import read_with_ids
-from demur.inputs.table.cells import name_key
+from demur.inputs import name_key
 from demur.runtime.predictor import Predictor
 
 logger = logging.getLogger(__name__)

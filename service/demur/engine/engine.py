@@ -126,6 +126,7 @@ class Engine:
             self.webhook.keep_delivering,
             self.monitor.keep_counting,
         )
+        self._loop = asyncio.get_running_loop()  # Which makes a system call each time.
         async with AsyncExitStack() as stack:
             stack.callback(self.storage.database.close)
             for observer in self.observers:
@@ -156,20 +157,23 @@ class Engine:
                 inputs = await self._encode_on_threads(deployment.model, requests)
             else:  # A hand-over to a thread would take longer.
                 inputs = _encode(deployment.model, requests)
-            usable = [at for at, each in enumerate(inputs) if isinstance(each, Encoded)]
-            if all_or_none:
-                _raise_first(inputs)
-            job = _Job(
-                deployment,
-                [each for each in inputs if isinstance(each, Encoded)],
-                asyncio.get_running_loop().create_future(),
-                requests=[requests[at] for at in usable],
-                all_or_none=all_or_none,
-            )
-            results = iter(await self._results(job) if usable else ())
+            usable = [each for each in inputs if isinstance(each, Encoded)]
+            read = requests
+            if len(usable) < len(inputs):
+                if all_or_none:
+                    _raise_first(inputs)
+                read = [r for r, e in zip(requests, inputs, strict=True) if isinstance(e, Encoded)]
+            results: list[Decision | DemurError] = []
+            if usable:
+                future = self._loop.create_future()
+                job = _Job(deployment, usable, future, requests=read, all_or_none=all_or_none)
+                results = await self._results(job)
         finally:
             self.admission.leave(len(requests))
-        return [next(results) if isinstance(each, Encoded) else each for each in inputs]
+        if read is requests:
+            return results
+        rest = iter(results)
+        return [next(rest) if isinstance(each, Encoded) else each for each in inputs]
 
     async def _encode_on_threads(
         self, model: Model, requests: Sequence[DecisionRequest]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -15,7 +16,8 @@ from demur.contract.promise import Promise
 from demur.inputs import InputWarning
 from demur.runtime.loader import LoadedModel
 from demur.selection.effect import effect_of
-from demur.selection.guard import Guard, GuardState
+from demur.selection.guard import Guard
+from demur.selection.guard_state import GuardState
 from demur.selection.rule import Reasons, first_reasons, none_holds
 from demur.selection.scores import Scores
 from demur.selection.targets import Selection, Task, resolve
@@ -110,15 +112,17 @@ class Decided:
     audit: Flags
     audit_rate: float  # The chance with which each answer was drawn.
 
-    @property
+    @cached_property
     def expected_error(self) -> Floats:
         """The chance that each answer is wrong, or 0 for an abstention."""
         scores = self.scores
+        if self.label is scores.predicted:
+            return np.where(self.answered, scores.u_score, 0)
         doubt = 1 - scores.probabilities[np.arange(len(scores)), self.label]
         doubt = np.where(self.label == scores.predicted, scores.u_score, doubt)
         return np.where(self.answered, doubt, 0)
 
-    @property
+    @cached_property
     def fixed_threshold_answers(self) -> Flags:
         """What would have been answered, had the policy not been adaptive."""
         selection = self.deployment.selection
