@@ -41,18 +41,19 @@ def _in_notebook(steps: Iterable[T], description: str, total: int) -> Iterator[T
     """One output that is updated in place, so no widgets are needed. A quick job shows none."""
     from IPython.display import DisplayHandle
 
-    def report(percent: int, left: timedelta) -> None:
-        nonlocal show
-        bar = f'<progress max="100" value="{percent}"></progress>'
-        show({"text/html": f"{html.escape(description)} {bar} {left} left"}, raw=True)
-        show = handle.update
+    handle, is_shown = DisplayHandle(), False
 
-    handle = DisplayHandle()
-    show = handle.display
+    def report(percent: int, left: timedelta) -> None:
+        nonlocal is_shown
+        bar = f'<progress max="100" value="{percent}"></progress>'
+        show = handle.update if is_shown else handle.display
+        show({"text/html": f"{html.escape(description)} {bar} {left} left"}, raw=True)
+        is_shown = True
+
     try:
         yield from _reporting(steps, total, _SECONDS_BETWEEN_UPDATES, report)
     finally:
-        if show == handle.update:
+        if is_shown:
             handle.update({"text/html": ""}, raw=True)
 
 

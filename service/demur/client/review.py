@@ -124,7 +124,9 @@ def get_inputs(endpoint: Endpoint, decision_ids: Sequence[str]) -> Steps[list[Ke
     while rest := decision_ids[len(found) : len(found) + MAX_ITEMS]:
         body = json_body(InputsRequest, {"decision_ids": rest})
         reply = yield from endpoint.ask("POST", "/review/inputs", PackedInputs, body=body)
-        found += [each and _unpacked(each.media_type, each.content) for each in reply.inputs]
+        found += [
+            _unpacked(each.media_type, each.content) if each else None for each in reply.inputs
+        ]
     return found
 
 

@@ -43,7 +43,7 @@ class DecidedChunk:
         """An input that cannot be read has an `error`, and nothing else."""
         decided, scores = self.decided, self.decided.scores
         model, read = decided.deployment.model, np.array(self.encoded.rows, int) - self.places.start
-        classes = np.array(model.classes, object)
+        classes = np.array([*model.classes, None], object)
 
         def objects(values: ArrayLike) -> NDArray[np.object_]:
             column = np.full(len(self.places), None)
@@ -60,7 +60,7 @@ class DecidedChunk:
             for found in self.encoded.batch.warnings
         ]
         columns: Columns = {
-            "prediction": objects(np.where(decided.answered, classes[decided.label], [None])),
+            "prediction": objects(classes[np.where(decided.answered, decided.label, -1)]),
             "abstained": objects(~decided.answered),
             "reason": objects(decided.reason),
             "u_score": numbers(scores.u_score),

@@ -88,7 +88,8 @@ def _confidence_level(chosen: int, judged: int) -> float:
     shares = chosen * (chosen + 1) * math.comb(judged, chosen)
     delta = _DELTA / min(shares, 10**13)  # A float holds no level that is nearer to 1.
     decimals = 2 - math.floor(math.log10(delta))
-    return round(1 - math.floor(round(delta * 10**decimals, 6)) / 10**decimals, decimals)
+    scale = 10.0**decimals
+    return round(1 - math.floor(round(delta * scale, 6)) / scale, decimals)
 
 
 def _choices(failed: Sequence[str], calibration: Outcomes, classes: Sequence[str]) -> list[str]:

@@ -80,7 +80,8 @@ class Cases:
             first = self._originals(connection, cases, since)
             is_labelled = self._labelled_ahead(connection, cases) if are_told else {}
             room = (self._max_input_bytes or 0) - read_totals(connection, name).input_bytes
-            rows, kept, waiting, repeats, lost = [], [], [], [], set()
+            rows: list[tuple[object, ...]] = []
+            kept, waiting, repeats, lost = [], [], [], set()
             for row, key, input in cases:
                 id = row.decision_id
                 if key in first and id not in is_labelled:
@@ -159,7 +160,7 @@ class Cases:
                     select(policy_changes).filter_by(name=self._name)
                 ).all()
             }
-        return [LoggedCase(*row[:-1], is_unaudited.get(row.policy_version, True)) for row in rows]
+        return [LoggedCase._make((*row[:-1], is_unaudited.get(row[-1], True))) for row in rows]
 
     def _originals(
         self, connection: Connection, cases: Sequence[NewCase], since: datetime

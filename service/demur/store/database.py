@@ -177,8 +177,11 @@ class Database:
 
 
 def rows_with(
-    connection: Connection, query: Select[Any], column: ColumnElement[str], values: Collection[str]
-) -> Iterator[Row[Any]]:
+    connection: Connection,
+    query: Select[*tuple[Any, ...]],
+    column: ColumnElement[str],
+    values: Collection[str],
+) -> Iterator[Row[*tuple[Any, ...]]]:
     """The query's rows whose column has one of any number of values."""
     ordered = sorted(set(values))
     for start in range(0, len(ordered), MAX_ROWS):

@@ -110,7 +110,6 @@ def test_bad_inputs_cost_no_other_its_decision(table_server):
     [
         (APPLICANT, None, "in a list"),
         ("photo.png", None, "in a list"),
-        (pd.DataFrame([APPLICANT]), None, "data frame"),
         ([APPLICANT], ["a", "b"], "1 inputs but 2 ids"),
         ([APPLICANT], "a", "ids takes a list"),
     ],

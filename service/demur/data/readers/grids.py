@@ -29,6 +29,7 @@ Row = Sequence[Cell]
 HEADER_ROWS = 20  # How far down a header is looked for.
 
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_FOREIGN_WORD = re.compile(rb"[\x80-\xff](?:[\x80-\xff]|[A-Za-z]{2})|[A-Za-z]{2}[\x80-\xff]|\0")
 _FASTTEXT_LABEL = re.compile(r"__label__(\S+)")
 
 
@@ -84,15 +85,15 @@ def is_parquet(path: Path) -> bool:
 
 
 def decode(path: Path, content: bytes) -> str:
+    # A sign such as £ among numbers tells nothing of a language, and would pass for a letter.
+    has_lone_signs = not content.isascii() and not _FOREIGN_WORD.search(content)
     encoding = chardet.detect(
         content,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
         max_bytes=len(content) + 1,
         prefer_superset=True,
-        exclude_encodings=[
-            "cp1257",
-            "cp1258",
-        ],  # Western files with few accents are taken for them.
+        include_encodings=("utf-8", "cp1252") if has_lone_signs else None,
+        exclude_encodings=["cp1257", "cp1258"],  # Western files with few accents pass for them.
         no_match_encoding=None,
     )["encoding"]
     if encoding is None:

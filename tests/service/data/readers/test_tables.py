@@ -1,4 +1,5 @@
 import gzip
+from pathlib import Path
 
 import openpyxl
 import pyarrow
@@ -8,6 +9,7 @@ import pytest
 from demur import DataError
 from demur.data import class_indices, read_for_model, read_for_training
 from demur.data.checks import ColumnChoices, infer_schema
+from demur.data.readers.grids import decode
 from demur.inputs import TableSchema
 from demur.inputs.table.columns import CategoryColumn, NumberColumn, TextColumn
 from demur.inputs.table.text import TextReader
@@ -295,3 +297,10 @@ def test_messages_without_a_header_keep_their_commas(write):
     assert (
         read_for_model(write("\n".join(messages)), model, labelled=False).columns["c2"] == messages
     )
+
+
+@pytest.mark.parametrize("cell", ["£{}", "{} µg", "{}½", "{} €", "{}°"])
+@pytest.mark.parametrize("count", [3, 40, 400])
+def test_a_lone_sign_among_numbers_is_read_as_windows_wrote_it(cell, count):
+    text = "amount,kind\n" + "".join(f"{cell.format(7 * n)},a\n" for n in range(count))
+    assert decode(Path("rows.csv"), text.encode("cp1252")) == text

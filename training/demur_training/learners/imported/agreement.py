@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from demur.base.arrays import Flags, Floats, Indices
 from demur.base.errors import BundleError, DataError, listing
 from demur.base.progress import track
+from demur.inputs import columns_of
 from demur.inputs.table.columns import MISSING_CODE
 from demur_training.data.examples import Examples
 from demur_training.learners.imported.converted import HANDLING, USE_SCORES, Answers, Converted
@@ -136,7 +137,7 @@ def check_no_number_was_missing(
     The usual ones are 0, which a sparse matrix leaves out, and a mark such as -999.
     """
     assert converted.link
-    link, tensors, columns = converted.link, examples.tensors[rows], examples.schema.columns
+    link, tensors, columns = converted.link, examples.tensors[rows], columns_of(examples.schema)
     is_number = np.array([column.type == "number" for column in columns])
     is_boolean = np.array([column.type == "category" and not column.exact for column in columns])
 

@@ -113,8 +113,9 @@ def _add_tables() -> None:
 
 def _fill_policies() -> None:
     """Write out the defaults that held when each was stored."""
-    columns = sa.column("name"), sa.column("version"), sa.column("policy", sa.JSON)
-    changes = sa.table("policy_changes", *columns)
+    changes = sa.table(
+        "policy_changes", sa.column("name"), sa.column("version"), sa.column("policy", sa.JSON)
+    )
     for name, version, policy in op.get_bind().execute(changes.select()).all():
         if policy.get("max_miss"):
             defaults: dict[str, object] = {"audit_rate": 0}
