@@ -2,7 +2,7 @@ import re
 import sys
 
 from running import LOANS_BUNDLE, decide, free_port, logged, server_process, wait_until
-from synthetic import APPLICANT
+from synthetic import APPLICANT, loans
 
 DRIVER = """
 import sys, time
@@ -52,3 +52,17 @@ def test_two_replicas_serve_under_one_policy(postgres, tmp_path):
         decisions = [decide(client, [APPLICANT])[0] for _ in range(40)]
         assert {(each["abstained"], each["policy_version"]) for each in decisions} == {(True, 2)}
         wait_until(lambda: len(logged(client)) == 40)
+
+        # The alerts rest on this: whichever replica a scrape reaches has the guard's verdict.
+        client.put("/policy", json={"max_error": 0.1, "audit_rate": 1}).raise_for_status()
+        alarmed = set()
+
+        def both_sound_the_alarm():
+            answers = [each for each in decide(client, loans(100, seed=1)) if each["audit"]]
+            items = [{"decision_id": each["decision_id"], "label": "late"} for each in answers]
+            client.post("/feedback", json={"items": items}).raise_for_status()
+            alarm = r'demur_promise_alarm{class="",replica="(\w+)",target="max_error"} 1'
+            alarmed.update(re.findall(alarm, client.get("/metrics").text))
+            return len(alarmed) == 2
+
+        wait_until(both_sound_the_alarm, seconds=100)

@@ -75,7 +75,9 @@ async def _as_json(request: Request, engine: Engine) -> Request:
     """FastAPI would read a body of any size, and trust the Content-Type that `curl -d` sends."""
     with Exchange(request.scope, request.receive, engine.admission, is_privileged=True) as exchange:
         body = (await exchange.read_body(_MAX_DOCUMENT_BYTES)).strip()
-    if body not in (b"", b"null"):
+    if body in (b"", b"null"):
+        body = b""  # FastAPI then knows whether the route needs one.
+    else:
         parse_object(body, json_limits(engine))
 
     async def replay() -> Message:

@@ -110,3 +110,11 @@ def test_the_manual_lists_every_route_setting_error_and_metric():
     assert settings - {"MAX_PIXELS"} == {name.upper() for name in Settings.model_fields}
     codes = {each.code for each in vars(errors).values() if hasattr(each, "code")}
     assert codes <= set(re.findall(r"`(\w+)`", pages("limits")))
+
+
+@pytest.mark.parametrize("body", ["", "null", "[]", "7", "{", '{"x": 1}'])
+def test_a_body_that_fits_no_model_is_refused_in_our_words(table_server, body):
+    for method, path in (("PUT", "/policy"), ("POST", "/feedback"), ("POST", "/review/next")):
+        reply = table_server.request(method, path, content=body)
+        assert reply.status_code == 422
+        assert reply.json()["error"]["code"].startswith("invalid_")

@@ -22,6 +22,7 @@ _REPORT_HEADERS = {
     "Cache-Control": "no-cache",
 }
 _ZIP = "application/zip"
+_FILE = {"schema": {"type": "string", "format": "binary"}}
 
 # A dry run that was asked for in the wrong place must not become a real one.
 _NO_QUERY = "this route takes no query; put dry_run and the rest in the body"
@@ -81,7 +82,7 @@ async def get_report(engine: Served) -> HTMLResponse:
     return HTMLResponse(engine.deployment.model.bundle.report, headers=_REPORT_HEADERS)
 
 
-@admin.get("/model/bundle", response_class=Response, responses={200: {"content": {_ZIP: {}}}})
+@admin.get("/model/bundle", response_class=Response, responses={200: {"content": {_ZIP: _FILE}}})
 def get_bundle(engine: Served) -> Response:
     """The served bundle's files, for `demur retrain`. Needs the admin key."""
     content = io.BytesIO()
