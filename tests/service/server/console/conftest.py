@@ -49,6 +49,8 @@ def tab(browser):
             yield page
             for each in context.pages:
                 each.unroute_all(behavior="ignoreErrors")
+        if server.is_closed:  # The test stopped it, and the page went on asking.
+            faults = [fault for fault in faults if "net::ERR_" not in fault]
         expected = f"Failed to load resource.*({refusals})"
         assert [fault for fault in faults if not (refusals and re.match(expected, fault))] == []
         own = (page.home, f"blob:{server.base_url.join(prefix).join('/')}")

@@ -1,7 +1,7 @@
 // Whether the audits bear out the rates that the policy names. It leads the page.
 
 import { byId, figure, html, show } from "./elements.js";
-import { count, counted, exactPercent, moment, percent, percentInterval } from "./numbers.js";
+import { counted, exactPercent, moment, percent, percentInterval } from "./numbers.js";
 import { drawAxes, roundRange } from "./plot.js";
 import { state, watch } from "./state.js";
 
@@ -52,10 +52,11 @@ function describeFacts(promise, policy) {
 /** @param {Api.PromisedTarget} target */
 function targetPanel({ label, limit, audits, audited, lower, upper, alarm, history }) {
   const name = label === null ? "Error" : `Misses of “${label}”`;
+  const referrals = label === null ? "" : " and the labelled referrals";
   const basis =
     lower === null
       ? "No labels to go by yet"
-      : `${percentInterval(lower, upper)}, from ${count(audits)} labelled`;
+      : `${percentInterval(lower, upper)}, from ${counted(audits, "audit")}${referrals}`;
   const figures = html(
     "dl",
     { class: "figures" },
