@@ -21,8 +21,11 @@ from running import LOANS_BUNDLE, ROOT, serve
 from running import demur as run
 from synthetic import APPLICANT, loans, write_csv
 
+# On purpose, each with its upgrade step in CHANGELOG.md.
+_CHANGED = {"GET /model 200 input.decimal_mark", "GET /review/export 200 input.decimal_mark"}
+
 # The service uses the rest of a Predictor, which is not public.
-_PREDICTOR = ("predict", "policy", "classes", "model_version")
+_PREDICTOR = ("predict", "predict_frame", "policy", "classes", "model_version")
 
 
 def python(package):
@@ -88,7 +91,7 @@ def service(client):
             bodies = {"takes": operation.get("requestBody", {}), **operation["responses"]}
             for role, body in bodies.items():
                 for content in body.get("content", {}).values():
-                    yield from _fields(f"{route} {role} ", content["schema"], document)
+                    yield from _fields(f"{route} {role} ", content.get("schema", {}), document)
     for error in vars(errors).values():
         if inspect.isclass(error) and issubclass(error, demur.DemurError):
             yield f"error {error.code} {error.status}"
@@ -116,7 +119,7 @@ def _fields(path, schema, document):
 def released():
     """Every line of every release."""
     releases = (ROOT / "tests" / "fixtures" / "public-surface").glob("*.txt")
-    return {line for path in releases for line in path.read_text().splitlines()}
+    return {line for path in releases for line in path.read_text().splitlines()} - _CHANGED
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import demur
 def test_the_public_names():
     kinds = ("Batch", "Bundle", "Data", "Demur", "Device", "Input", "Policy", "Service", "Settings")
     classes = {"AsyncClient", "Client", "Decision", "Failure", "Policy", "Predictor"}
-    assert set(demur.__all__) == classes | {f"{kind}Error" for kind in kinds}
+    assert set(demur.__all__) == classes | {"evaluate"} | {f"{kind}Error" for kind in kinds}
     assert all(getattr(demur, name).__name__ == name in dir(demur) for name in demur.__all__)
 
 
