@@ -13,32 +13,33 @@ theme:
 nav:
   - index.md
   - tutorial.md
-  - Guides:
+  - Make a model:
       - data.md
       - training.md
       - text.md
       - wrapping.md
       - notebook.md
+  - Put it to work:
       - policy.md
-      - serving.md
-      - console.md
+      - deployment.md
       - clients.md
+      - console.md
       - review.md
       - integration.md
-      - retraining.md
       - monitoring.md
-      - deployment.md
+      - retraining.md
   - Reference:
       - glossary.md
-      - python.md
+      - serving.md
+      - limits.md
       - http.md
       - inference-protocol.md
-      - limits.md
+      - python.md
       - state.md
       - bundle.md
   - Reasons:
-      - method.md
       - guarantees.md
+      - method.md
       - benchmarks.md
       - paper.md
       - development.md
