@@ -93,7 +93,10 @@ def test_a_full_disk_leaves_nothing_behind(tmp_path, monkeypatch):
 
 def test_the_default_bundle_is_small_and_accurate():
     folder = default_bundle_path()
-    assert sum(path.stat().st_size for path in folder.iterdir()) < 2_000_000
+    sizes = {path.name: path.stat().st_size for path in folder.iterdir()}
+    assert sizes.pop("calibration.npz") < 420_000  # 6,000 cases, with ten probabilities each.
+    assert sum(sizes.values()) < 1_750_000
+    assert not read_bundle(folder).calibration.knows_best_alone
     assert read_bundle(folder).calibration.wrong.mean() < 0.09
 
 

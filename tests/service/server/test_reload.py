@@ -129,6 +129,16 @@ def test_a_restart_after_a_refused_reload_serves_the_accepted_model(tmp_path, da
     assert "does not exist" in demur("serve", path, *flags, "--port", 0).stderr
 
 
+def test_a_threshold_outlives_a_new_calibration(tmp_path):
+    old, current = read_bundle(LOANS_BUNDLE), tmp_path / "current"
+    manifest = old.manifest.model_copy(update={"settings": {"calibrated_from": old.version}})
+    write_bundle(replace(old, manifest=manifest), tmp_path / "new", str)
+    point(current, LOANS_BUNDLE)
+    with serve(current, "--policy", '{"threshold": 0.1}') as client:
+        point(current, tmp_path / "new")
+        assert client.post("/model/reload").json()["policy"] == {"threshold": 0.1}
+
+
 def label_traffic(client, rows):
     decisions = decide(client, rows)
     with Client(client.base_url) as reviewer:
