@@ -99,22 +99,13 @@ class _Transformer:
 
     def with_integer_products(self, batches: Sequence[Tensors]) -> Backbone:
         seen, graph = self._observe(batches), Graph()
-        tables = {name: table.astype(np.float16) for name, table in self._exact.tables.items()}
-        for name, table in tables.items():
-            graph.input(name, table[0])
         prefix = self._embed(graph)
         replacements = {}
         for name in self._products:
             replacements |= self._add_products(graph, prefix, name, seen[name])
-        for name in tables:
-            [lookup] = self._readers[name]
-            while lookup.op_type == "Identity":
-                [lookup] = self._readers[lookup.output[0]]
-            rows = graph.add("Gather", name, prefix + lookup.input[1])
-            replacements[lookup.output[0]] = graph.cast(rows, float32)
         for tensor, replacement in replacements.items():
             graph.replace(prefix + tensor, replacement)
-        return Backbone(graph.finish({FEATURES: prefix + FEATURES}), self._exact.schema, tables)
+        return replace(self._exact, graph=graph.finish({FEATURES: prefix + FEATURES}))
 
     def _add_products(
         self, graph: Graph, prefix: str, name: str, seen: _Activations

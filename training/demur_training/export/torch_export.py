@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import onnx
+import onnx_ir
 import torch
 from numpy.typing import NDArray
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
@@ -31,8 +32,7 @@ def export_module(
 ) -> onnx.ModelProto:
     """`example` needs two inputs or more, or the batch size is exported as a constant.
 
-    With `has_length`, the second axis varies too. Given `tables`, each large table of embeddings
-    goes there, and becomes an input of the graph.
+    With `has_length`, the second axis varies too. `tables` receives any large table of embeddings.
     """
     axes = {0: "batch", 1: "length"} if has_length else {0: "batch"}
     try:
@@ -53,15 +53,31 @@ def export_module(
     assert program is not None
     # The metadata holds stack traces, with paths of the machine that trained.
     ClearMetadataAndDocStringPass()(program.model)
-    graph = program.model.graph
-    for name, value in list(graph.initializers.items()):
-        is_table = [use.node.op_type for use in value.uses()] == ["Gather"]
-        if tables is not None and is_table and value.const_value.size >= _LARGE_TABLE:
-            tables[name] = value.const_value.numpy()
-            graph.inputs.append(graph.initializers.pop(name))
-            value.const_value = None
+    if tables is not None:
+        tables |= _detach_tables(program.model.graph)
     model: onnx.ModelProto = program.model_proto
     return model
+
+
+def _detach_tables(graph: onnx_ir.Graph) -> dict[str, NDArray[np.generic]]:
+    """Make each an input, in half precision: it can be most of a model, and is only looked up."""
+    tables = {}
+    for name, table in list(graph.initializers.items()):
+        readers, content = table.consumers(), table.const_value
+        if (
+            content is not None
+            and content.size >= _LARGE_TABLE
+            and [r.op_type for r in readers] == ["Gather"]
+        ):
+            tables[name] = content.numpy().astype(np.float16)
+            graph.inputs.append(graph.initializers.pop(name))
+            table.const_value, table.dtype = None, onnx_ir.DataType.FLOAT16
+            lookup = onnx_ir.node("Gather", readers[0].inputs, readers[0].attributes)
+            widen = onnx_ir.node("Cast", lookup.outputs, {"to": onnx.TensorProto.FLOAT})
+            onnx_ir.convenience.replace_nodes_and_values(
+                graph, readers[0], readers, [lookup, widen], readers[0].outputs, widen.outputs
+            )
+    return tables
 
 
 @contextmanager

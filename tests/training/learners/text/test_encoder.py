@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 from demur import DemurError
+from demur_training.export.backbone import Backbone
 from demur_training.export.graph import Session
 from demur_training.learners.text import encoder
 from synthetic import local_encoder
@@ -53,6 +54,15 @@ def test_every_pooling_a_dense_layer_and_lower_case(tmp_path, cased):
     expected = reference.encode(TEXTS, normalize_embeddings=True)
     assert served(name) == pytest.approx(expected, abs=1e-5)
     assert np.array_equal(reference.encode("PARCEL"), reference.encode("parcel"))
+
+
+def test_a_large_vocabulary_is_kept_apart_in_half_precision(cased, monkeypatch):
+    monkeypatch.setattr("demur_training.export.torch_export._LARGE_TABLE", 33 * 32)
+    own, tables, tokens = encoder.Encoder(cased), {}, torch.tensor([[3, 30, 21, 4]])
+    content = Backbone(graph := own.to_onnx(tables), None, tables).serialise(graph)
+    assert [table.dtype for table in tables.values()] == [np.float16]
+    found = Session(content)({"tokens": tokens.numpy()})[encoder.EMBEDDING]
+    assert found == pytest.approx(own(tokens).detach().numpy(), abs=2e-4)
 
 
 def test_a_prompt_that_is_not_pooled(tmp_path, cased):

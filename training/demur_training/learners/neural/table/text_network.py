@@ -94,6 +94,7 @@ class TextNetwork:
         places = vocabulary.add_places(graph)
         if self._encoder:
             embedding = graph.include(self._encoder.to_onnx(tables))[EMBEDDING]
+            self._encoder.to("meta")  # Frees its weights, which the graph now has.
         else:
             topics = randomized_svd(vocabulary.matrix(texts), _TOPICS, random_state=0)[2]
             embedding = vocabulary.add_product(graph, places, topics.T.astype(np.float16))
