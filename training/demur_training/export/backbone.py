@@ -28,7 +28,7 @@ class Backbone:
 
     graph: onnx.ModelProto
     schema: InputKind
-    tables: Mapping[str, NDArray[np.generic]] = field(default_factory=dict)
+    tables: Mapping[str, NDArray[np.float16]] = field(default_factory=dict)
 
     def open(self) -> Callable[[Batch], NDArray[np.float32]]:
         """Return a function from inputs to their (n, features) features."""

@@ -100,7 +100,7 @@ class _Transformer:
     def with_integer_products(self, batches: Sequence[Tensors]) -> Backbone:
         seen, graph = self._observe(batches), Graph()
         prefix = self._embed(graph)
-        replacements = {}
+        replacements: dict[str, str] = {}
         for name in self._products:
             replacements |= self._add_products(graph, prefix, name, seen[name])
         for tensor, replacement in replacements.items():

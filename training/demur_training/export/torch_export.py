@@ -28,7 +28,7 @@ def export_module(
     outputs: Sequence[str],
     *,
     has_length: bool = False,
-    tables: dict[str, NDArray[np.generic]] | None = None,
+    tables: dict[str, NDArray[np.float16]] | None = None,
 ) -> onnx.ModelProto:
     """`example` needs two inputs or more, or the batch size is exported as a constant.
 
@@ -59,7 +59,7 @@ def export_module(
     return model
 
 
-def _detach_tables(graph: onnx_ir.Graph) -> dict[str, NDArray[np.generic]]:
+def _detach_tables(graph: onnx_ir.Graph) -> dict[str, NDArray[np.float16]]:
     """Make each an input, in half precision: it can be most of a model, and is only looked up."""
     tables = {}
     for name, table in list(graph.initializers.items()):

@@ -188,7 +188,7 @@ class Trainer:
 @contextmanager
 def _rounded_products() -> Iterator[None]:
     """On a CPU that has bfloat16, this hands products to oneDNN, which takes half the time."""
-    matmul = torch.backends.mkldnn.matmul
+    matmul = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     previous, matmul.fp32_precision = matmul.fp32_precision, "bf16"
     try:
         yield

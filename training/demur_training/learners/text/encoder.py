@@ -115,7 +115,7 @@ class Encoder(nn.Module):
             optimiser.step()
         self.cpu().eval()
 
-    def to_onnx(self, tables: dict[str, NDArray[np.generic]] | None = None) -> onnx.ModelProto:
+    def to_onnx(self, tables: dict[str, NDArray[np.float16]] | None = None) -> onnx.ModelProto:
         """`tables` is as for `export_module`."""
         example = (torch.ones(3, 7, dtype=torch.int64).tril(4),)  # Padded, as batches are.
         return export_module(

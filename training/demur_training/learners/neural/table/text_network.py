@@ -90,7 +90,7 @@ class TextNetwork:
         texts = texts_of(examples, pool)
         vocabulary = Vocabulary(texts, 1 if self._encoder else _TOPICS)
         graph = Graph()
-        tables: dict[str, NDArray[np.generic]] = {}
+        tables: dict[str, NDArray[np.float16]] = {}
         places = vocabulary.add_places(graph)
         if self._encoder:
             embedding = graph.include(self._encoder.to_onnx(tables))[EMBEDDING]
