@@ -1,13 +1,11 @@
 """A frozen backbone or text encoder, as ONNX. ONNX Runtime runs it in training too."""
 
-import io
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import numpy_helper
 
 from demur.base.arrays import Tensors
 from demur.inputs import Batch, InputKind
@@ -57,9 +55,23 @@ class Backbone:
         rest.CopyFrom(model)
         rest.graph.ClearField("input")
         rest.graph.input.extend(each for each in model.graph.input if each.name not in self.tables)
-        content = io.BytesIO()
-        content.write(rest.SerializeToString())
-        for name, table in self.tables.items():  # Protocol buffers that follow each other merge.
-            part = onnx.ModelProto(graph={"initializer": [numpy_helper.from_array(table, name)]})
-            content.write(part.SerializeToString())
-        return content.getvalue()
+        parts: list[bytes | memoryview] = [rest.SerializeToString()]
+        # Protocol buffers that follow each other merge. Through `onnx`, a table is copied 4 times.
+        for name, table in self.tables.items():
+            tensor = onnx.TensorProto(
+                name=name, dims=table.shape, data_type=onnx.TensorProto.FLOAT16
+            )
+            start = tensor.SerializeToString() + _field(tensor.RAW_DATA_FIELD_NUMBER, table.nbytes)
+            for number in (rest.graph.INITIALIZER_FIELD_NUMBER, rest.GRAPH_FIELD_NUMBER):
+                start = _field(number, len(start) + table.nbytes) + start
+            parts += [start, np.ascontiguousarray(table, "<f2").data]
+        return b"".join(parts)
+
+
+def _field(number: int, size: int) -> bytes:
+    """What precedes `size` bytes in a protocol buffer: a tag, and the size 7 bits at a time."""
+    header = [number << 3 | 2]
+    while size >= 0x80:
+        header.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*header, size])

@@ -148,9 +148,9 @@ class _Transformer:
 
     def _add_shifted(self, graph: Graph, prefix: str, name: str, shift: Singles) -> str:
         """The tensor over `shift`, which costs nothing after a layer norm of the products' own."""
-        maker = self._makers[name]
+        maker = self._makers.get(name)
         is_theirs = len(self._readers[name]) == len(self._products[name])
-        if maker.op_type != "LayerNormalization" or not is_theirs:
+        if maker is None or maker.op_type != "LayerNormalization" or not is_theirs:
             return graph.add("Mul", prefix + name, 1 / shift)
         factors = [self._constant(each) / shift for each in maker.input[1:] if each]
         options = {each.name: helper.get_attribute_value(each) for each in maker.attribute}

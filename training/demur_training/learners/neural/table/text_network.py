@@ -1,5 +1,6 @@
 """Rows with text: one hidden layer on the text's cached embedding and on the other columns."""
 
+import gc
 from dataclasses import replace
 
 import numpy as np
@@ -62,7 +63,10 @@ class TextNetwork:
         int8 = options.int8
         if int8 is None and (options.fine_tune or not self._encoder):
             int8 = False
-        readers = frozen.in_both_precisions(self._reader(examples, pool), examples, pool, int8)
+        reader = self._reader(examples, pool)
+        self._encoder = None  # The graph has its weights now. They can take a gigabyte in torch.
+        gc.collect()
+        readers = frozen.in_both_precisions(reader, examples, pool, int8)
         read = frozen.extract_on_cpu(readers, examples, checkpoints)
         scaling = _Scaling(examples, frozen.scale_sample(read, pool))
         features, width = evaluate(scaling.add_to, read), read.shape[1] - columns - 1
@@ -94,7 +98,6 @@ class TextNetwork:
         places = vocabulary.add_places(graph)
         if self._encoder:
             embedding = graph.include(self._encoder.to_onnx(tables))[EMBEDDING]
-            self._encoder.to("meta")  # Frees its weights, which the graph now has.
         else:
             topics = randomized_svd(vocabulary.matrix(texts), _TOPICS, random_state=0)[2]
             embedding = vocabulary.add_product(graph, places, topics.T.astype(np.float16))
