@@ -22,14 +22,15 @@ def normal(seed, *shape):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
-def block(last="Identity"):
+def block(last="Identity", *, has_missing=False):
     graph = Graph()
     tokens = graph.input("input", normal(0, 32))
     normed = graph.add("LayerNormalization", tokens, 1 + normal(1, 32) / 4, normal(2, 32))
     first = graph.add("Add", graph.add("MatMul", normed, normal(3, 32, 16)), normal(4, 16))
     scaled = graph.add("Mul", first, normal(5, 16))
     second = graph.add("Add", graph.add("MatMul", tokens, normal(6, 32, 16)), normal(7, 16))
-    both = graph.add("Concat", scaled, second, axis=1)
+    missing = [graph.add("Log", tokens)] if has_missing else []
+    both = graph.add("Concat", scaled, second, *missing, axis=1)
     return Backbone(graph.finish({FEATURES: graph.add(last, both)}), SCHEMA)
 
 
@@ -62,5 +63,7 @@ def test_features_are_near_the_exact_ones_whatever_the_batch(has_outliers):
 def test_by_default_a_model_that_rounding_changes_gets_no_8_bit_copy(last, is_kept):
     examples = SimpleNamespace(encoded=lambda rows: sample.take(rows))
     sample = Batch.of(map(Encoded, 10 * normal(8, 80, 32)))
-    backbones = in_both_precisions(block(last), examples, np.arange(80), int8=None)
+    backbones = in_both_precisions(
+        block(last, has_missing=True), examples, np.arange(80), int8=None
+    )
     assert (backbones.quantised is not None) == is_kept

@@ -82,8 +82,9 @@ def in_both_precisions(
     if int8 is None:
         sample = examples.encoded(rows[-_CHECKING_INPUTS:])
         expected, found = exact.open()(sample), quantised.open()(sample)
-        error = np.median(np.abs(found - expected)) / np.median(np.abs(expected - expected.mean(0)))
-        if not error <= _MOST_ROUNDING:
+        errors, spreads = np.abs(found - expected).mean(axis=0), expected.std(axis=0)
+        varies = spreads > 0  # Not so where a table's column is constant, or has missing values.
+        if varies.any() and not np.mean(errors[varies] / spreads[varies]) <= _MOST_ROUNDING:
             logger.info("Keeping to floating point, since 8 bits change this model's features")
             return Backbones(exact)
     return Backbones(exact, quantised)
