@@ -58,11 +58,11 @@ $(BIN)/python:
 	@touch $@
 
 .venv/training.stamp: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[train]'
+	$(INSTALL) '.[tutorial]'
 	@touch $@ .venv/serving.stamp
 
 .venv/everything.stamp: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[train,postgres,ray,dev]'
+	$(INSTALL) '.[tutorial,postgres,ray,dev]'
 	@touch $@ .venv/training.stamp .venv/serving.stamp
 
 .venv/pages.stamp: package.json | $(BIN)/python

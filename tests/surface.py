@@ -22,7 +22,11 @@ from running import demur as run
 from synthetic import APPLICANT, loans, write_csv
 
 # On purpose, each with its upgrade step in CHANGELOG.md.
-_CHANGED = {"GET /model 200 input.decimal_mark", "GET /review/export 200 input.decimal_mark"}
+_CHANGED = {
+    "GET /model 200 input.decimal_mark",
+    "GET /review/export 200 input.decimal_mark",
+    "demur_training.train(int8 = False) keyword",
+}
 
 # The service uses the rest of a Predictor, which is not public.
 _PREDICTOR = ("predict", "predict_frame", "policy", "classes", "model_version")

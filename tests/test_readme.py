@@ -63,10 +63,10 @@ def test_an_answer_an_abstention_and_a_change_of_coverage(checkout):
 def test_a_table_of_ones_own(checkout):
     for command in OWN_DATA:
         shell(command, checkout)
-    truth = pd.read_csv(checkout / "tumours-new.csv")["diagnosis"]
+    truth = pd.read_csv(checkout / "december.csv")["arrival"]
     answers = pd.read_csv(checkout / "decisions.csv")["prediction"].dropna()
     assert 0.5 < len(answers) / len(truth) < 1
-    assert (answers == truth[answers.index]).mean() > 0.9
+    assert (answers == truth[answers.index]).mean() > 0.8  # Winter is harder.
 
 
 def test_photos_of_ones_own(checkout):

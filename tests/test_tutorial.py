@@ -1,6 +1,5 @@
 """Follows the tutorial as written, but on a free port, and holds the manual to the code."""
 
-import json
 import os
 import re
 import subprocess
@@ -8,22 +7,27 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
+
 import demur
 import demur_training
 from running import ROOT, environment, server_process
 
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-TABLE, _, TEXT = (ROOT / "docs" / "tutorial.md").read_text().partition("## The same with text")
+TUTORIAL = (ROOT / "docs" / "tutorial.md").read_text()
+# Each block of code, with the output that is shown below it.
+STEPS = re.findall(r"```(sh|python)\n([^`]*)```\n(?:\n```text\n([^`]*)```)?", TUTORIAL)
+NUMBER = r"(\d+(?:\.\d+)?)"
 
 
-def steps(page):
-    """Each block of code, with the output that is shown below it."""
-    return re.findall(r"```(sh|python)\n([^`]*)```\n(?:\n```text\n([^`]*)```)?", page)
-
-
-def wording(text):
-    """Figures differ between machines."""
-    return " ".join(re.sub(r"\d+(\.\d+)?", "0", text).split())
+def check_shown(line, printed):
+    """Whole numbers must be equal. Rates differ between machines, by up to a third."""
+    parts = re.split(NUMBER, " ".join(line.split()))
+    found = re.search(NUMBER.join(map(re.escape, parts[::2])), " ".join(printed.split()))
+    assert found, f"{line!r} is not in:\n{printed}"
+    for shown, after, real in zip(parts[1::2], parts[2::2], found.groups(), strict=True):
+        is_rate = "." in shown or after.startswith("%")
+        assert float(real) == pytest.approx(float(shown), rel=1 / 3 if is_rate else 0), line
 
 
 def run(language, code, shown, folder, port=0):
@@ -38,14 +42,14 @@ def run(language, code, shown, folder, port=0):
     printed = result.stdout + result.stderr
     assert result.returncode == (2 if shown.startswith("error:") else 0), printed
     for line in shown.replace("...", "").splitlines():
-        assert wording(line) in wording(printed)
+        check_shown(line, printed)
     return result.stdout
 
 
-def test_from_a_csv_to_a_second_model(tmp_path):
+def test_from_a_certificate_through_a_shift_to_a_second_model(tmp_path):
     port = 0
     with ExitStack() as stack:
-        for language, code, shown in steps(TABLE):
+        for language, code, shown in STEPS:
             if "demur serve" in code:
                 serving = server_process("sh", "-ec", code, cwd=tmp_path, PATH=PATH)
                 service = stack.enter_context(serving)
@@ -53,22 +57,14 @@ def test_from_a_csv_to_a_second_model(tmp_path):
             else:
                 run(language, code, shown, tmp_path, port)
         served = service.get("/model").json()["model_version"]
-        assert service.get("/policy").json()["policy"]["max_miss"] == {"malignant": 0.2}
+        assert service.get("/policy").json()["effective"]["certified"]
     assert served == demur.Predictor(tmp_path / "model-2").model_version
-    assert len((tmp_path / "reviewed.csv").read_text().splitlines()) > 10
-
-
-def test_the_same_with_text(tmp_path):
-    run(*steps(TABLE)[0], tmp_path)
-    [step] = steps(TEXT)
-    decisions = map(json.loads, run(*step, tmp_path).splitlines()[-2:])
-    assert [each["prediction"] for each in decisions] == ["signal", None]
 
 
 def test_the_data_overwrites_no_other_file(tmp_path):
-    (tmp_path / "tumours.csv").write_text("mine")
-    run("sh", steps(TABLE)[0][1], "error: tumours.csv exists", tmp_path)
-    assert (tmp_path / "tumours.csv").read_text() == "mine"
+    (tmp_path / "september.csv").write_text("mine")
+    run("sh", STEPS[0][1], "error: september.csv exists", tmp_path)
+    assert (tmp_path / "september.csv").read_text() == "mine"
 
 
 def test_one_page_lists_every_public_name():
