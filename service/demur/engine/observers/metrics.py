@@ -1,9 +1,10 @@
 """Prometheus counters and histograms. No label's value comes from a request."""
 
 import asyncio
+import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
@@ -21,6 +22,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from demur.engine.observers.observer import Observation, Observer
 
+_SECONDS_UNCOUNTED = 0.05
 _U_SCORE_BUCKETS = (0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1)
 _VARIANCE_BUCKETS = (1e-6, 1e-5, 1e-4, 3e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1)
 _BATCH_BUCKETS = (1, 2, 4, 8, 16, 32, 64)
@@ -28,7 +30,7 @@ _SECONDS_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 
 
 
 class _Histogram:
-    """Takes a batch's values in a few steps, where prometheus_client's needs two for each.
+    """Counts many values in a few steps, where prometheus_client's needs two for each.
 
     It is kept as a counter for each bucket and one for the sum, which workers can share.
     """
@@ -38,17 +40,23 @@ class _Histogram:
     ) -> None:
         self._counter, self._bounds, self._labels = counter, bounds, labels
         self._buckets = [*(str(float(bound)) for bound in bounds), "+Inf"]
+        self._uncounted: dict[tuple[object, ...], list[float]] = defaultdict(list)
         if not labels:
             counter("sum")  # So that it shows before any traffic.
 
-    def observe(self, value: float) -> None:
-        self.observe_all([value])
+    def observe(self, value: float, *labels: object) -> None:
+        self._uncounted[labels].append(value)
 
-    def observe_all(self, values: Sequence[float], *labels: object) -> None:
-        places = [bisect_left(self._bounds, value) for value in values]
-        for place in set(places):
-            self._counter(*labels, self._buckets[place]).inc(places.count(place))
-        self._counter(*labels, "sum").inc(sum(values))
+    def observe_all(self, values: Iterable[float]) -> None:
+        self._uncounted[()].extend(values)
+
+    def count(self) -> None:
+        while self._uncounted:
+            labels, values = self._uncounted.popitem()
+            places = [bisect_left(self._bounds, value) for value in values]
+            for place in set(places):
+                self._counter(*labels, self._buckets[place]).inc(places.count(place))
+            self._counter(*labels, "sum").inc(sum(values))
 
     def of_counters(self, counters: Metric) -> Metric:
         series: dict[tuple[str, ...], dict[str, float]] = defaultdict(dict)
@@ -67,8 +75,10 @@ class Metrics(Observer):
         """With workers, `shared` is the folder that PROMETHEUS_MULTIPROC_DIR names."""
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.replica: str | None = None  # Labels every sample, where replicas share an address.
-        self._observations: list[Observation] = []
-        self._durations: dict[tuple[str, int], list[float]] = defaultdict(list)
+        # Any worker may be scraped for all, but a process that is alone can count just before.
+        self._delay = 0 if shared else _SECONDS_UNCOUNTED
+        self._is_counting_due = False
+        self._uncounted: dict[Counter, float] = defaultdict(float)
         self._histograms: dict[str, _Histogram] = {}
         self.registry = CollectorRegistry()
         if shared:
@@ -107,42 +117,35 @@ class Metrics(Observer):
         )
 
     def observe(self, observation: Observation) -> None:
-        self._count_soon()
-        self._observations.append(observation)
-
-    def time_request(self, route: str, status: int, seconds: float) -> None:
-        self._count_soon()
-        self._durations[route, status].append(seconds)
-
-    def _count_soon(self) -> None:
-        """Each step of a counter takes a lock, so all of a batch's decisions go in one."""
-        if not (self._observations or self._durations):
-            asyncio.get_running_loop().call_soon(self._count)
-
-    def _count(self) -> None:
-        observations, self._observations = self._observations, []
-        durations, self._durations = self._durations, defaultdict(list)
-        for labels, seconds in durations.items():
-            self._duration.observe_all(seconds, *labels)
-        for observation in observations:
-            self._count_decisions(observation)
-
-    def _count_decisions(self, observation: Observation) -> None:
         decided, decisions = observation.decided, observation.decisions
         referred = [(each.reason, each.candidates[0].label) for each in decisions if each.abstained]
-        for counter, amount in (
-            (self._fixed_answers, sum(decided.fixed_threshold_answers.tolist())),
-            (self._answered, len(decisions) - len(referred)),
-            (self._expected_errors, sum(decided.expected_error.tolist())),
-            (self._abstained, len(referred)),
-            *((self._abstentions(*labels), referred.count(labels)) for labels in set(referred)),
-        ):
-            if amount:
-                counter.inc(amount)
-        u_scores = [each.u_score for each in decisions if each.u_score is not None]
-        variances = [each.mc_variance for each in decisions if each.mc_variance is not None]
-        self._u_score.observe_all(u_scores)
-        self._variance.observe_all(variances)
+        for labels in referred:
+            self._uncounted[self._abstentions(*labels)] += 1
+        self._uncounted[self._abstained] += len(referred)
+        self._uncounted[self._answered] += len(decisions) - len(referred)
+        self._uncounted[self._fixed_answers] += sum(decided.fixed_threshold_answers.tolist())
+        self._uncounted[self._expected_errors] += sum(decided.expected_error.tolist())
+        self._u_score.observe_all(filter(math.isfinite, decided.scores.u_score.tolist()))
+        self._variance.observe_all(filter(math.isfinite, decided.scores.mc_variance.tolist()))
+        self._count_soon()
+
+    def time_request(self, route: str, status: int, seconds: float) -> None:
+        self._duration.observe(seconds, route, status)
+        self._count_soon()
+
+    def _count_soon(self) -> None:
+        """Each step of a counter takes a lock, so many requests go in one."""
+        if not self._is_counting_due:
+            self._is_counting_due = True
+            asyncio.get_running_loop().call_later(self._delay, self._count)
+
+    def _count(self) -> None:
+        self._is_counting_due = False
+        while self._uncounted:
+            counter, amount = self._uncounted.popitem()
+            counter.inc(amount)
+        for histogram in self._histograms.values():
+            histogram.count()
 
     def render(self) -> bytes:
         self._count()
