@@ -11,7 +11,7 @@ from demur.bundle import read_bundle
 from demur.contract.review import ReviewedCase
 from demur_training.retraining import recent_cases, should_steer
 from running import LOANS_BUNDLE, demur, serve
-from synthetic import loans, tickets, write_csv
+from synthetic import loans, shape, tickets, write_csv, write_shapes
 
 
 def reviewed(weights, wrong):
@@ -164,3 +164,21 @@ def test_a_model_learns_from_no_group_that_calibrates(tmp_path):
     assert not learned & held
     assert len(learned) > 200
     assert len(held) > 80
+
+
+def test_images_are_retrained_with_a_class_that_reviewers_added(tmp_path):
+    data, new = write_shapes(tmp_path / "shapes", 20), tmp_path / "new"
+    old = demur_training.train(data, tmp_path / "old", backbone="small-cnn", epochs=1, method="erm")
+    random, labels = np.random.default_rng(1), ["cross", "disc", "blank"] * 40
+    images = [shape(label, random) for label in labels]
+    with (
+        serve(old, "--coverage", "0", "--keep-inputs") as server,
+        Client(server.base_url) as client,
+    ):
+        ids = [decision.decision_id for decision in client.predict(images)]
+        client.send_feedback(dict(zip(ids, labels, strict=True)), new_class=True)
+        result = demur("retrain", data, "--out", new, "--url", server.base_url)
+    assert result.returncode == 0, result.stderr
+    bundle = read_bundle(new)
+    assert bundle.manifest.classes == ("cross", "disc", "blank")
+    assert np.bincount(bundle.calibration.label).tolist() == [30, 30, 30]
