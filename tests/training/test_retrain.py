@@ -6,8 +6,9 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import demur_training
-from demur import Client, DataError, Predictor, evaluate
+from demur import Client, DataError, Predictor, SettingsError, evaluate
 from demur.bundle import read_bundle
+from demur.cli.retrain import retrain
 from demur.contract.review import ReviewedCase
 from demur_training.retraining import recent_cases, should_steer
 from running import LOANS_BUNDLE, demur, serve
@@ -81,7 +82,7 @@ def send_and_label(client, rows, target, most=None):
     return [decision_id for decision_id, _ in labels]
 
 
-def test_a_team_with_a_hundred_labels_reaches_a_certificate(tmp_path):
+def test_a_team_with_a_hundred_labels_reaches_a_certificate(tmp_path, capsys):
     first, new = write_csv(tmp_path / "first.csv", tickets(100)), tmp_path / "new"
     options = {"target": "team", "text_model": "none", "epochs": 3, "drop": "name"}
     old = demur_training.train(first, tmp_path / "old", **options)
@@ -90,12 +91,14 @@ def test_a_team_with_a_hundred_labels_reaches_a_certificate(tmp_path):
         serve(old, "--coverage", "0", "--keep-inputs") as server,
         Client(server.base_url) as client,
     ):
-        arguments = "retrain", first, "--out", new, "--url", server.base_url
-        assert "no case has both" in demur(*arguments).stderr
-        assert "give the DATA" in demur("retrain", *arguments[2:]).stderr
+        url = str(server.base_url)
+        with pytest.raises(DataError, match="no case has both"):
+            retrain(new, first, url)
+        with pytest.raises(SettingsError, match="give the DATA"):
+            retrain(new, None, url)
         labelled = send_and_label(client, tickets(1500, seed=1), "team", most=1200)  # A backlog.
-        result = demur(*arguments)
-    assert "This model is" in result.stdout or "no clear difference" in result.stdout, result.stderr
+        retrain(new, first, url)
+    assert "Against the other model" in capsys.readouterr().out
     manifest = read_bundle(new).manifest
     assert (manifest.data["training"].rows, manifest.data["calibration"].rows) == (700, 600)
     assert manifest.settings["reviewed_until"] == max(labelled)
@@ -137,7 +140,7 @@ def test_a_wrapped_model_is_calibrated_on_what_came_after_a_shift(tmp_path):
     assert errors[1] < 0.1 < 0.2 < errors[0]
 
 
-def test_a_model_learns_from_no_group_that_calibrates(tmp_path):
+def test_a_model_learns_from_no_group_that_calibrates(tmp_path, caplog):
     def rows(count, seed):
         clients = np.random.default_rng(seed).integers(400, size=count)
         return [
@@ -152,8 +155,8 @@ def test_a_model_learns_from_no_group_that_calibrates(tmp_path):
         Client(server.base_url) as client,
     ):
         send_and_label(client, sent, "outcome")
-        result = demur("retrain", data, "--out", new, "--url", server.base_url)
-    assert "share its group" in result.stderr
+        retrain(new, data, str(server.base_url))
+    assert "share its group" in caplog.text
     predictor = Predictor(new)
     complete = [row for row in past + sent if row["income"]]  # Others may be equal by chance.
     digests = [predictor.try_encode(row).digest for row in complete]
@@ -177,8 +180,7 @@ def test_images_are_retrained_with_a_class_that_reviewers_added(tmp_path):
     ):
         ids = [decision.decision_id for decision in client.predict(images)]
         client.send_feedback(dict(zip(ids, labels, strict=True)), new_class=True)
-        result = demur("retrain", data, "--out", new, "--url", server.base_url)
-    assert result.returncode == 0, result.stderr
+        retrain(new, data, str(server.base_url))
     bundle = read_bundle(new)
     assert bundle.manifest.classes == ("cross", "disc", "blank")
     assert np.bincount(bundle.calibration.label).tolist() == [30, 30, 30]

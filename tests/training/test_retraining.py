@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import demur_training
 from demur import Policy, Predictor
 from demur.bundle import read_bundle
 from running import demur
@@ -30,13 +31,12 @@ def coverage(bundle):
 
 
 def test_added_cases_are_learned_from_and_never_calibrated_on(
-    trained, loans_csv, reviewed, tmp_path
+    trained, loans_csv, reviewed, tmp_path, caplog
 ):
     fraud = [row | {"outcome": "fraud", "job": "spy"} for row in reviewed[:40]]
     added, out = write_csv(tmp_path / "added.csv", reviewed + fraud), tmp_path / "new"
-    flags = ("--target", "outcome", "--epochs", 4, "--out", out)
-    result = demur("train", loans_csv, "--add", added, *flags)
-    assert "brings new classes" in result.stderr
+    demur_training.train(loans_csv, out, target="outcome", add=added, epochs=4)
+    assert "brings new classes" in caplog.text
     old, new = read_bundle(trained[0]).manifest, read_bundle(out).manifest
     assert new.input.names == old.input.names
     assert new.data["calibration"].rows == old.data["calibration"].rows

@@ -66,14 +66,10 @@ def calibrated_bundle(
     bundle = Bundle(data.manifest(**settings), classifier, u_scorer, score(classifier), seen)
     if quantised:
         bundle = replace(bundle, quantised=Quantised(quantised, score(quantised)))
-    outcomes = _on_cpu(bundle).calibration
+    outcomes = bundle.on_cpu.calibration
     _explain_unfamiliar(data, outcomes.unfamiliar)
     scored = ScoredData(data.calibration_source, every.rows[rows], outcomes, every.digests[rows])
-    return bundle, lambda stored: render_report(_on_cpu(stored), scored, examples=examples)
-
-
-def _on_cpu(bundle: Bundle) -> Bundle:
-    return replace(bundle, **vars(bundle.quantised)) if bundle.quantised else bundle
+    return bundle, lambda stored: render_report(stored.on_cpu, scored, examples=examples)
 
 
 def _explain_unfamiliar(data: Prepared, unfamiliar: Flags) -> None:
@@ -148,11 +144,11 @@ def calibrate_anew(
     summary = summarise(scored.dataset, scored.digests, scored.outcomes.label)
     changes = {
         "data": old.manifest.data | {"calibration": summary},
-        "settings": old.manifest.settings | settings,
+        "settings": old.manifest.settings | settings | {"calibrated_from": old.version},
         "warnings": warning_shares([scored.warnings[row] for row in scored.rows.tolist()]),
     }
     new = replace(new, manifest=old.manifest.model_copy(update=changes))
-    write_bundle(new, out, lambda stored: render_report(_on_cpu(stored), scored, examples=examples))
+    write_bundle(new, out, lambda stored: render_report(stored.on_cpu, scored, examples=examples))
 
 
 def _fresh(scored: ScoredData, bundle: Bundle) -> ScoredData:

@@ -91,7 +91,7 @@ def retrain(
             calibration.calibrate_anew(served, sample, out, device=device, reviewed_until=until)
         is_met = _compare(out, served, sample, policy, device)
     print(f"Report: {out / REPORT}")
-    other = "" if is_met else " with a policy that it can meet"
+    other = "" if is_met else " with a --policy that it can meet"
     print(f"Next: put {shlex.quote(str(out))} at the service's path, and run `demur reload`{other}")
 
 

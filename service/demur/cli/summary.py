@@ -5,7 +5,6 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
@@ -66,12 +65,10 @@ def print_evaluation(evaluation: Evaluation, *, is_test: bool = True) -> None:
 
 
 def print_new_bundle(folder: Path, calibrated_from: Path | None = None) -> None:
-    bundle = read_bundle(folder)
-    if bundle.quantised:  # What a CPU serves, and the report describes.
-        bundle = replace(bundle, **vars(bundle.quantised))
+    bundle = read_bundle(folder).on_cpu  # As the report describes it.
     print_evaluation(Evaluation.of(bundle, bundle.calibration, None), is_test=False)
     if calibrated_from:
-        _print_coverage_gaps(bundle.calibration, read_bundle(calibrated_from).calibration)
+        _print_coverage_gaps(bundle.calibration, read_bundle(calibrated_from).on_cpu.calibration)
     print(f"Report: {folder / REPORT}")
     print(f"Serve it: {shlex.join([*_own_command(), 'serve', str(folder)])}")
 

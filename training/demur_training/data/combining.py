@@ -127,7 +127,7 @@ def _read_like(
     training: Inspected, dataset: Dataset, collect: Callable[[Batch], None]
 ) -> Inspected:
     def report(finding: str) -> None:
-        logger.warning("%s: %s", dataset.path, finding)
+        logger.warning("%s: %s", dataset.name, finding)
 
     part = inspect(dataset, training.schema, report, labelled=False, collect=collect)
     for column in columns_of(training.schema):
