@@ -49,7 +49,11 @@ SUBJECTS = (
     Subject(
         "cifar100", "cifar100/train", TrainingOptions(backbone="resnet18", image_size=64, epochs=6)
     ),
-    Subject("banking77", "text/banking77/train.csv", TrainingOptions(target="label", epochs=12)),
+    Subject(
+        "banking77",
+        "text/banking77/train.csv",
+        TrainingOptions(target="label", epochs=12, int8=False),
+    ),
     Subject("fashion", None, TrainingOptions(backbone="small-cnn", epochs=4)),
 )
 
