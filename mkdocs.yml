@@ -7,6 +7,7 @@ exclude_docs: "*.py*"
 validation:
   omitted_files: warn
   anchors: warn
+extra_css: [manual.css]
 theme:
   name: readthedocs
   highlightjs: false
