@@ -127,8 +127,8 @@ def main() -> None:
     parser.add_argument("--hard", action="store_true", help="Try late, missing and wrong labels.")
     parser.add_argument("--picture", type=Path, help="Draw the first stream here, and no table.")
     options = parser.parse_args()
-    # The constants were chosen on seeds below 100.
-    found, seeds = streams(options.data, options.cache), range(100, 100 + options.seeds)
+    # The constants were chosen on seeds below 200.
+    found, seeds = streams(options.data, options.cache), range(200, 200 + options.seeds)
     if options.picture:
         draw(replays(found["drifting"][0], seeds), options.picture)
         return

@@ -132,7 +132,7 @@ def pictures(folder: Path, backbone: str) -> Parts:
     files = [*sorted(folder.glob("photo/*/*")), *sorted(folder.glob("art_painting/*/*"))]
     sizing: dict[str, Any] = {"img_size": 126} if "vit" in backbone else {}
     network = timm.create_model(backbone, pretrained=True, num_classes=0, **sizing).eval()
-    config = resolve_data_config({"input_size": (3, 126, 126)}, model=network)  # type: ignore[no-untyped-call]
+    config = resolve_data_config({"input_size": (3, 126, 126)}, model=network)
     prepare = create_transform(**config)
     with torch.inference_mode():
         images = torch.stack([prepare(Image.open(file).convert("RGB")) for file in files])

@@ -26,7 +26,7 @@ from demur.store.guard import Guards, Progress, Standing
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.2
-_REST = 5  # Times as long as a look took, so that looking leaves the CPU to the requests.
+_REST = 5  # Times the CPU time of a look, so that most of it is left to the requests.
 _TRAFFIC_SECONDS = 3  # Between looks while decisions come but no labels.
 _IDLE_SECONDS = 60  # Since audits fall due, and labels expire, with time alone.
 _LOOK_SECONDS = 30
@@ -81,11 +81,8 @@ class GuardKeeper:
         async with self._lock:
             progress = await self._poll()
             if self._is_due(progress):
-                started = time.monotonic()
                 look = partial(self._look, self._certified, self._stored, self._standing, progress)
                 await self._storage.call(look, _LOOK_SECONDS)
-                self._looked_at = time.monotonic()
-                self._look_took = self._looked_at - started
                 await self._poll()
 
     async def _poll(self) -> Progress:
@@ -111,7 +108,7 @@ class GuardKeeper:
     def _look(
         self, certified: Deployment, stored: PolicyChange, last: Standing | None, progress: Progress
     ) -> None:
-        model, now = certified.model, datetime.now(UTC)
+        model, now, started = certified.model, datetime.now(UTC), time.thread_time()
         evidence = self._guards.evidence(
             model.version,
             model.classes,
@@ -121,6 +118,7 @@ class GuardKeeper:
         )
         guard = certified.guard.review(evidence, _carried_over(last, certified))
         promise = _promise(certified, stored, guard, last, evidence)
+        self._look_took = time.thread_time() - started
         has_changed = guard.state != (last.guard.state if last else "unwatched")
         is_new_rule = has_changed or guard.ceilings != (last.guard.ceilings if last else {})
         standing = Standing(

@@ -7,8 +7,8 @@ correction, a restart or another replica needs no code of its own. For each limi
 2. A refit of the scores on every recent label estimates the certified rule's rate. Near the limit,
    the guard trims the riskiest answers. It engages if the alarm sounds, or if the estimate is above
    the limit beyond chance.
-3. Engaged, it answers as much as the refitted scores allow. It aims lower while the account of
-   audited failures is in debt, and lets go once the certified rule is within the limit again.
+3. Engaged, it answers as much as the refitted scores allow. An account of audited failures moves
+   its aim: lower in debt, a little higher in credit. It lets go once the limit holds again.
 """
 
 import math
@@ -24,13 +24,14 @@ from demur.base.arrays import Flags, Floats, Indices
 from demur.contract.policy import Policy
 from demur.contract.promise import PromiseState
 from demur.selection.bounds import answers_needed, lower_bound
+from demur.selection.drift import drift, is_beyond_chance
 from demur.selection.guard_evidence import LEAST_AUDITS, Evidence, Sample
 from demur.selection.guard_state import GuardState, Promised, Stance, limits_of
 from demur.selection.rule import ANSWER_ALL, ANSWER_NONE, Rule
 from demur.selection.scores import Outcomes, Scores
 
 ALARM_AUDITS = 10_000  # While every limit holds, an alarm takes at least so many on average.
-TRIMMED_SHARE = 0.025  # Of the inputs: the most that is held back before the guard engages.
+TRIMMED_SHARE = 0.03  # Of the inputs: the most that is held back before the guard engages.
 NOTABLE_SHARE = 0.05  # A guard that holds back more is `tightened`.
 REVIEWER_ERROR = 0.04  # The most that is put down to the reviewers.
 
@@ -41,10 +42,11 @@ _DECISIONS, _INPUTS = 10, 100  # Of traffic for each audit of memory: as logged,
 _GUARDED_AUDITS = 2  # How much older a guarded referral makes the past, in units of the audit rate.
 # Standard errors above the limit, by the long memory and by the short, which has more chances to be
 # high by luck. A miss rate rests on fewer cases, so its estimate has longer tails.
-_ENGAGE_ON_ERROR, _ENGAGE_ON_MISSES, _LET_GO = (3.0, 3.5), (4.0, 7.0), -0.5
-_HORIZON = 60  # The audits within which a debt is to be paid.
-_MOST_CREDIT, _MOST_DEBT = 0.75, 5  # In horizons.
-_LOWEST_AIM = 0.2  # As a share of the limit.
+_ENGAGE_ON_ERROR, _ENGAGE_ON_MISSES, _LET_GO = (3.4, 3.8), (3.5, 6.5), -1.0
+_ENGAGE_AFTER_DRIFT = 0.3  # As a share of those, once the scores show that the traffic has changed.
+_HORIZON = 40  # The audits within which a debt is to be paid. For misses, half as many.
+_MOST_CREDIT, _MOST_DEBT = 0.75, 8  # In horizons.
+_LOWEST_AIM, _HIGHEST_AIM = 0.1, 1.4  # As shares of the limit.
 _TRIM_AIM = 0.8  # Trimming starts short of the limit, where labels cannot tell which side it is.
 _RIDGE = np.array([0.3, 3.0, 2.0])  # On the intercept, the slope and the step.
 _CLASS_RIDGE = 1.0
@@ -205,13 +207,17 @@ class _Watch:
         alarm = alarm_sounds(sample, limit, level) if len(sample) else last.alarm
         long, short = (self._estimate(evidence, each) for each in (_LONG_MEMORY, _SHORT_MEMORY))
         excess = np.array([long.excess(limit), short.excess(limit)])
-        is_above = np.any(excess > (_ENGAGE_ON_MISSES if self._is_miss else _ENGAGE_ON_ERROR))
+        bar = np.array(_ENGAGE_ON_MISSES if self._is_miss else _ENGAGE_ON_ERROR)
+        if np.any(excess > _ENGAGE_AFTER_DRIFT * bar) and self._has_drifted(evidence):
+            bar *= _ENGAGE_AFTER_DRIFT
         owed = debt(sample.since(evidence.complete_from), limit)
         is_settled = excess.max() < _LET_GO and owed < 0.25
-        aim = limit * min(1, max(_LOWEST_AIM, math.exp(-owed)))
-        if not (alarm or is_above or (last.engaged and not is_settled)):
+        share = math.exp(-2 * owed if self._is_miss else -owed)
+        aim = limit * min(_HIGHEST_AIM, max(_LOWEST_AIM, share))
+        if not (alarm or np.any(excess > bar) or (last.engaged and not is_settled)):
             most_held = TRIMMED_SHARE if len(evidence.errors) >= LEAST_AUDITS else 0
-            return Stance(self.limit, _as_rule(self._ceilings(long, aim * _TRIM_AIM, most_held)))
+            trimmed = self._ceilings(long, _TRIM_AIM * min(aim, limit), most_held)
+            return Stance(self.limit, _as_rule(trimmed))
 
         floor = 0 if self._is_miss else self._floor(evidence, long, last)
         most = 1.25 * REVIEWER_ERROR if last.allowance else REVIEWER_ERROR  # Or it would flicker.
@@ -219,9 +225,18 @@ class _Watch:
         if allowance:  # The account would charge the reviewers' mistakes to the model.
             aim = limit + allowance
         ceilings = self._ceilings(long, aim)
-        if short.log_rate - long.log_rate > short.standard_error:
+        if short.log_rate - long.log_rate > short.standard_error / 2:
             ceilings = np.minimum(ceilings, self._ceilings(short, aim))
-        return Stance(self.limit, _as_rule(ceilings), True, alarm, floor > 0, allowance)
+        is_still_high = len(sample) > 0 and sample.recent(limit).rate > limit
+        may_err = allowance > 0 or (floor > 0 and is_still_high)
+        return Stance(self.limit, _as_rule(ceilings), True, alarm, may_err, allowance)
+
+    def _has_drifted(self, evidence: Evidence) -> bool:
+        live, usual = evidence.recent, self.calibration.scores
+        live = live.select(live.valid & ~live.unfamiliar)
+        if not len(live):
+            return False
+        return is_beyond_chance(drift(live.u_score, usual.u_score), len(live), len(usual))
 
     def traffic(self, evidence: Evidence, memory: int) -> _Traffic:
         """Every decision keeps its U-Score, but only cases keep their probabilities."""
@@ -299,8 +314,10 @@ class _Watch:
             return 0
         floor = float(wrong.mean())
         is_flat = math.exp(estimate.log_rate) <= floor + max(limit, floor)
-        least = floor if last.reviewers_may_err else lower_bound(wrong.sum(), len(wrong), 0.01)
-        return floor if is_flat and least > 0.6 * limit else 0
+        # Slips come steadily, unlike the errors of a shift that is beginning or ending.
+        is_steady = 0.25 <= wrong[: len(wrong) // 2].sum() / wrong.sum() <= 0.75
+        least = floor if last.allowance else lower_bound(wrong.sum(), len(wrong), 0.01)
+        return floor if is_flat and (is_steady or last.allowance) and least > 0.6 * limit else 0
 
     def _log_odds(self, scores: Scores) -> Floats:
         score = self.limit.score(scores).astype(np.float64)

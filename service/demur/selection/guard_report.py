@@ -69,10 +69,12 @@ def note(guard: GuardState, policy: Policy, evidence: Evidence | None) -> str:
         parts.append(f"The guard refers {guard.held_back:.0%} of inputs beyond that rule.")
     if any(stance.reviewers_may_err for stance in engaged):
         parts.append(
-            "The surest answers are marked wrong nearly as often as the rest, so referring more "
-            "does not help, and the reviewers may be the ones who err. Check some of their labels."
+            "Referring more hardly lowers the audited error, so the reviewers may be the ones who "
+            "err. Check some of their labels."
         )
-        if policy.guard and any(stance.allowance for stance in engaged):
+        if not any(stance.allowance for stance in engaged):
+            parts.append("The errors are more than slips would explain, so the model is in doubt.")
+        elif policy.guard:
             parts.append("The guard allows for that much error.")
     if evidence and evidence.has_gaps:
         parts.append("Audits are overdue, and nothing is given back until they have labels.")

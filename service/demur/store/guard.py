@@ -39,7 +39,7 @@ from demur.store.totals import read_totals
 
 _STANDING = 0  # Its row's number. The rules that decisions name are numbered from 1.
 
-_Rows = Sequence[Row[Any]]
+_Rows = Sequence[Row[*tuple[Any, ...]]]
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,9 @@ class Guards:
         )
         with self._database.transaction() as connection:
 
-            def newest(query: Select[Any], count: int, *kind: ColumnElement[bool]) -> _Rows:
+            def newest(
+                query: Select[*tuple[Any, ...]], count: int, *kind: ColumnElement[bool]
+            ) -> _Rows:
                 # A range with two ends would make SQLite pass over the index, and read the log.
                 ids = select(id).where(decisions.c.name == self._name, *kind).correlate(None)
                 query = query.where(id.in_(ids.order_by(id.desc()).limit(count)))

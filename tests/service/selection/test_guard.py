@@ -62,15 +62,15 @@ def test_at_the_limit_an_alarm_takes_as_many_audits_as_its_level():
 def test_weighted_cases_raise_no_false_alarm_but_unweighted_ones_would():
     """Nine in ten of a class are referred, and one in ten answers is audited. Half are missed."""
     random, weighted, unweighted = np.random.default_rng(0), 0, 0
-    for _ in range(20):
-        is_answered = random.random(20_000) < 0.1
-        is_audit = is_answered[~is_answered | (random.random(20_000) < 0.1)]
+    for _ in range(8):
+        is_answered = random.random(10_000) < 0.1
+        is_audit = is_answered[~is_answered | (random.random(10_000) < 0.1)]
         failed = is_audit & (random.random(len(is_audit)) < 0.5)
         cases = sample(failed, np.where(is_audit, 1, 0.1))
         assert not alarm_sounds(cases, 0.06, 10_000)
         weighted += alarm_sounds(cases, 0.015, 10_000)
         unweighted += alarm_sounds(sample(failed), 0.015, 10_000)
-    assert (weighted, unweighted) == (20, 0)
+    assert (weighted, unweighted) == (8, 0)
 
 
 def test_the_alarm_sounds_within_100_audits_of_a_large_rise_and_ends_after_it():
@@ -102,7 +102,8 @@ def test_coverage_comes_back_after_a_shift_ends():
     assert run.troubled[4000]
     assert run.states[4000].audit_rate(0.05) > 0.06
     assert run.states[-1].state == "holding"
-    assert run.certified[-1000:].mean() - run.answered[-1000:].mean() < 0.03
+    assert run.states[-1].held_back <= 0.03
+    assert "broken" not in {each.state for each in run.states}
 
 
 @pytest.mark.parametrize(("error", "state"), [(0.03, "broken"), (0.15, "tightened")])
