@@ -12,6 +12,7 @@ from torch import Tensor
 from demur.data import Dataset
 from demur.data.checks import inspect
 from demur.data.disk_array import DiskArray
+from demur.inputs import Batch
 from demur_training.learners.neural.checkpoints import Checkpoints
 from demur_training.learners.neural.frozen import extract
 from demur_training.learners.neural.image.backbones import Frozen
@@ -42,13 +43,12 @@ def features_of(dataset: Dataset, backbone: Frozen, work: Path, device: torch.de
     if saved := cache.load(key):
         return Features(**saved)
     pixels = DiskArray(backbone.schema.synthetic(np.random.default_rng(0)).tensor, work)
-    data = inspect(
-        dataset,
-        backbone.schema,
-        logger.warning,
-        labelled=False,
-        collect=lambda encoded: pixels.append(encoded.tensor),
-    )
+
+    def collect(batch: Batch) -> None:
+        for image in batch.tensor:
+            pixels.append(image)
+
+    data = inspect(dataset, backbone.schema, logger.warning, labelled=False, collect=collect)
     chunks = Checkpoints(work / key, key)
     rows, digests = torch.from_numpy(data.rows), torch.from_numpy(data.digests.view(np.int64))
     in_torch = backbone.in_torch(device)
