@@ -19,7 +19,7 @@ def copy(tmp_path):
 
 
 FORMATS = [(1, "loans"), (1, "shapes"), (2, "loans"), (2, "shapes"), (3, "fraud"), (3, "shapes")]
-FORMATS += [(3, "tickets")]
+FORMATS += [(3, "tickets"), (4, "loans"), (4, "tickets")]
 
 
 @pytest.mark.parametrize(("version", "name"), FORMATS)
@@ -27,7 +27,7 @@ def test_bundles_of_each_format_decide_as_they_did_when_stored(version, name):
     stored = STORED.with_name(f"bundle-format-{version}")
     cases = json.loads((stored / f"{name}.json").read_text())
     inputs = [case.get("features") or stored / case["image"] for case in cases]
-    predictor = Predictor(stored / name)
+    predictor = Predictor(stored / name, device="cpu")
     for case, source in zip(cases, inputs, strict=True):
         predictor.policy = Policy(**case.get("policy", {"coverage": 0.8}))
         [decision] = predictor.predict([source])
@@ -36,7 +36,7 @@ def test_bundles_of_each_format_decide_as_they_did_when_stored(version, name):
 
 
 @pytest.mark.parametrize(("version", "name"), FORMATS)
-def test_an_older_bundle_is_written_again_whole(version, name, tmp_path):
+def test_a_stored_bundle_is_written_again_whole(version, name, tmp_path):
     source = STORED.with_name(f"bundle-format-{version}") / name
     write_bundle(read_bundle(source), tmp_path / "new", lambda _: "")
     assert json.loads((tmp_path / "new" / "manifest.json").read_text())["format_version"] == 4

@@ -58,3 +58,15 @@ def test_the_daily_rate_counts_every_worker_and_forgets_what_is_older(monkeypatc
     assert rate_at(0, 10) == 10 * 24 * 60
     assert rate_at(12, 2000) == 2 * 2010
     assert rate_at(36, 50) == 50
+
+
+def test_an_observer_that_raises_fails_no_request_and_silences_no_other():
+    class Faulty(Observer):
+        def observe(self, observation):
+            raise RuntimeError("a bug")
+
+    engine, listener = Engine(Settings(bundle=LOANS_BUNDLE)), Listener()
+    engine.observers += [Faulty(), listener]
+    with server_thread(engine) as client:
+        assert client.post("/predict", json={"features": APPLICANT}).status_code == 200
+    assert len(listener.heard) == 1

@@ -1,5 +1,7 @@
 import json
 import socket
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -69,3 +71,21 @@ def test_sigterm_finishes_requests_and_writes_their_decisions(state):
     assert any(line.get("policy_version") == 1 for line in lines)
     with serve(LOANS_BUNDLE, *state) as client:
         assert len(logged(client)) == 300
+
+
+@pytest.mark.parametrize("flag", ['{"max_error": 0.1}', '{"max_error": 0.1, "audit_rate": 0}'])
+def test_flags_that_were_stored_without_a_rate_still_count_as_unchanged(state, tmp_path, flag):
+    with serve(LOANS_BUNDLE, *state, "--policy", flag) as client:
+        client.put("/policy", json={"coverage": 0.6})
+    with closing(sqlite3.connect(tmp_path / "demur.db")) as database, database:
+        database.execute("UPDATE starts SET policy = ?", ['{"max_error": 0.1}'])
+    assert policy_at_start(LOANS_BUNDLE, *state, "--policy", flag) == ({"coverage": 0.6}, 2)
+
+
+def test_a_zero_that_is_newly_written_out_stops_the_default_audits(state):
+    certified = {"max_error": 0.1, "bound": "sequence"}
+    started, _ = policy_at_start(LOANS_BUNDLE, *state, "--max-error", 0.1)
+    assert started == certified | {"audit_rate": 0.05}
+    flag = '{"max_error": 0.1, "audit_rate": 0}'
+    started, _ = policy_at_start(LOANS_BUNDLE, *state, "--policy", flag)
+    assert started == certified | {"audit_rate": 0}

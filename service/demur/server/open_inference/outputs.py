@@ -27,6 +27,8 @@ _OUTPUTS: dict[str, Datatype] = {
     "confidence": "FP32",
     "reason": "BYTES",
     "decision_id": "BYTES",
+    "audit": "BOOL",
+    "queued": "BOOL",
 }
 
 
@@ -56,6 +58,8 @@ def render(
         elements = [getattr(decision, name) for decision in decisions]
         if output.datatype == "BYTES":
             elements = [element or "" for element in elements]
+        elif output.datatype == "BOOL":
+            elements = [bool(element) for element in elements]
         if in_binary:
             binary.append(to_binary(elements, output.datatype))
             output.parameters = {"binary_data_size": len(binary[-1])}

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from demur import InputError
 from demur.server.bodies import json_limits
 from demur.server.open_inference.inputs import read_tensors, split_body
-from running import SAMPLES
+from running import LOANS_BUNDLE, SAMPLES, serve
+from synthetic import APPLICANT
 
 INFER = "/v2/models/loans/infer"
 LENGTH = "Inference-Header-Content-Length"
@@ -155,3 +156,14 @@ def test_every_failure_has_the_protocols_shape(strict_server, monkeypatch):
         assert failure("GET", f"/v2/{probe}") == (503, "1")
     monkeypatch.setattr(engine, "check_alive", None)
     assert failure("GET", "/v2/health/live") == (500, None)
+
+
+def test_a_caller_learns_whether_a_referral_was_stored():
+    tensor = {"datatype": "BYTES", "shape": [1]}
+    inputs = [tensor | {"name": name, "data": [str(value)]} for name, value in APPLICANT.items()]
+    request = {"inputs": inputs, "outputs": [{"name": "abstained"}, {"name": "queued"}]}
+    for room, is_stored in (("1000000", True), ("1", False)):
+        flags = ("--keep-inputs", "--coverage", 0)
+        with serve(LOANS_BUNDLE, *flags, DEMUR_MAX_KEPT_BYTES=room) as client:
+            outputs = client.post("/v2/models/loans/infer", json=request).json()["outputs"]
+        assert [each["data"] for each in outputs] == [[True], [is_stored]]
