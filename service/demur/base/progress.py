@@ -46,7 +46,7 @@ def _in_notebook(steps: Iterable[T], description: str, total: int) -> Iterator[T
     def report(percent: int, left: timedelta) -> None:
         nonlocal is_shown
         bar = f'<progress max="100" value="{percent}"></progress>'
-        show = handle.update if is_shown else handle.display
+        show: Callable[..., None] = handle.update if is_shown else handle.display
         show({"text/html": f"{html.escape(description)} {bar} {left} left"}, raw=True)
         is_shown = True
 

@@ -372,7 +372,7 @@ class Guard:
         if stances == last.stances:
             return last
         if last.is_troubled and any(stance.engaged for stance in stances):
-            state = "tightened" if self._policy.guard else "broken"
+            state: PromiseState = "tightened" if self._policy.guard else "broken"
             return replace(last, stances=stances, state=state, labels=0)
         return GuardState(stances)
 
