@@ -7,7 +7,7 @@ import json
 import sys
 from pathlib import Path
 
-from bs4 import BeautifulSoup
+from lxml import html
 from pydantic.json_schema import models_json_schema
 
 from demur.contract.decision import Decision
@@ -52,8 +52,8 @@ def declarations():
     for name, definition in schema["$defs"].items():
         yield f"  type {name} = {type_of(definition)};"
     yield "}"
-    pages = [BeautifulSoup(path.read_bytes(), "html.parser") for path in STATIC.glob("*.html")]
-    tags = {element["id"]: element.name for page in pages for element in page.select("[id]")}
+    pages = [html.parse(path) for path in STATIC.glob("*.html")]
+    tags = {element.get("id"): element.tag for page in pages for element in page.xpath("//*[@id]")}
     yield "interface ElementsById {"
     for id, tag in tags.items():
         yield f'  "{id}": HTMLElementTagNameMap["{tag}"];'

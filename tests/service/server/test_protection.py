@@ -53,7 +53,8 @@ def test_a_missed_class_is_named_with_a_command_that_protects_it(server):
     )
     assert fraud["miss"] == fraud["wrong"] / fraud["cases"] < fraud["miss_bound"] <= rate
     assert round(100 * state["effective"]["expected_coverage"]) == int(advised[2]) >= 10
-    assert "'fraud'" not in result.stderr
+    assert "mostly fails" in message
+    assert "mostly fails" not in result.stderr
 
     decisions = decide(server, ROWS)
     after = fates(decisions, ROWS, "fraud")

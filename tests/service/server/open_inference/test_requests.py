@@ -38,7 +38,8 @@ def compressed(content, encoding="gzip"):
 def test_json_and_binary_tensors_mix(strict_server):
     plain = strict_server.post(INFER, **request()).json()
     mixed = strict_server.post(INFER, **request(b"\x27\0\0\0")).json()
-    assert plain["outputs"][:-1] == mixed["outputs"][:-1]
+    pairs = zip(plain["outputs"], mixed["outputs"], strict=True)
+    assert [one["name"] for one, other in pairs if one != other] == ["decision_id"]
     assert plain["outputs"][3]["data"] == [None]
     assert "id" not in plain
 

@@ -101,11 +101,12 @@ def test_a_word_that_pandas_reads_as_missing_is_missing(past, recent, converted,
     assert found == pytest.approx(model.decision_function(pd.read_csv(path)[["job"]]), abs=1e-5)
 
 
-def test_a_frame_in_single_precision_is_scaled_so(converted, as_rows):
+@pytest.mark.parametrize("scaler", [StandardScaler, RobustScaler, MinMaxScaler])
+def test_a_frame_in_single_precision_is_scaled_so(converted, as_rows, scaler):
     """Half-way values, which the trees did not meet, fall on their thresholds."""
     random = np.random.default_rng(0)
     old, new = (pd.DataFrame({"x": np.arange(0, 300, step) / 7}, dtype="f4") for step in (2, 1))
-    model = make_pipeline(StandardScaler(), RandomForestClassifier(3, random_state=0))
+    model = make_pipeline(scaler(), RandomForestClassifier(3, random_state=0))
     model.fit(old, random.integers(2, size=len(old)))
     _, run = converted(model, new.assign(label=random.integers(2, size=len(new))))
     assert run(as_rows(new))["scores"] == pytest.approx(model.predict_proba(new), abs=1e-6)

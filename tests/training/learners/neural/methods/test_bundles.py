@@ -5,7 +5,7 @@ import demur_training
 from demur import Predictor
 from demur.selection.quality import auarc
 from demur_training.learners.neural.methods import METHODS
-from running import demur
+from running import ROOT, demur
 from synthetic import loans, write_csv
 
 ROWS = [{name: row[name] for name in ("age", "income", "outcome")} for row in loans(960, seed=1)]
@@ -46,6 +46,6 @@ def test_each_other_method_learns_a_classifier_and_a_u_scorer(tmp_path, set_up, 
     check(method, best, outputs["u_score"], outputs["instance_weight"].tolist())
 
 
-def test_the_help_names_every_method():
-    words = demur("train", "--help").stdout.replace(",", " ").replace(".", " ").split()
-    assert set(METHODS) <= set(words)
+def test_the_manual_names_every_method_and_the_help_spares_users():
+    assert set(METHODS) <= set((ROOT / "docs" / "training.md").read_text().split("`"))
+    assert "selectivenet" not in demur("train", "--help").stdout

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import onnx
 import pandas as pd
-from numpy.typing import NDArray
+import sklearn
+from numpy.typing import DTypeLike, NDArray
 from sklearn import preprocessing
 from sklearn.base import is_classifier
 from sklearn.compose import ColumnTransformer
@@ -25,6 +26,8 @@ from demur_training.learners.imported.converted import refusal
 from demur_training.learners.imported.graphs import Session, ports
 
 _ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, preprocessing.TargetEncoder)
+# From 1.8 on, it rounds its mean and scale to the precision of its input.
+_STANDARD_SCALER_ROUNDS = not sklearn.__version__.startswith(("1.6.", "1.7."))
 # Operators, each with its further operands.
 _Arithmetic = list[tuple[Any, ...]]
 _FUNCTIONS: dict[object, _Arithmetic] = {
@@ -58,7 +61,7 @@ def transform(
             return _impute(step, inputs, columns)
         case _ if isinstance(step, _ENCODERS):
             return encode(step, inputs, columns)
-    arithmetic = _as_arithmetic(step)
+    arithmetic = _as_arithmetic(step, columns.precision)
     if arithmetic is not None:
         return _calculate(arithmetic, inputs, columns)
     part = translate(step, len(inputs))
@@ -84,11 +87,13 @@ def _side_by_side(
     return outputs
 
 
-def _as_arithmetic(step: Any) -> _Arithmetic | None:
+def _as_arithmetic(step: Any, precision: DTypeLike) -> _Arithmetic | None:
     """Follow scikit-learn's own order of operations, so that the rounding is the same."""
     match step:
         case preprocessing.StandardScaler():
             centre, scale = step.mean_ if step.with_mean else None, step.scale_
+            if _STANDARD_SCALER_ROUNDS:
+                centre, scale = (x if x is None else x.astype(precision) for x in (centre, scale))
         case preprocessing.RobustScaler():
             centre, scale = step.center_, step.scale_
         case preprocessing.MaxAbsScaler() if not getattr(step, "clip", False):
@@ -108,7 +113,10 @@ def _calculate(
     graph, precision = columns.graph, columns.precision
     tensor = graph.cast(columns.matrix(inputs), precision)
     for operator, *operands in arithmetic:
-        tensor = graph.add(operator, tensor, *(np.asarray(each, precision) for each in operands))
+        # As NumPy does in place: in the wider of the two types, and then rounded.
+        wider = np.result_type(precision, *operands)
+        constants = (np.asarray(each, wider) for each in operands)
+        tensor = graph.cast(graph.add(operator, graph.cast(tensor, wider), *constants), precision)
     return columns.of(graph.cast(tensor, float), len(inputs))
 
 
