@@ -63,22 +63,29 @@ def database(request, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def _servers():
-    with serve() as images, serve(LOANS_BUNDLE) as table:
-        yield {"images": images, "table": table}
+def _image_server():
+    with serve() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def _table_server():
+    """One for each file, since the guard would remember the labels that another's tests sent."""
+    with serve(LOANS_BUNDLE) as server:
+        yield server
 
 
 @pytest.fixture
-def image_server(_servers):
+def image_server(_image_server):
     """`demur serve` with no argument, at the default policy."""
-    _servers["images"].put("/policy", json={"coverage": 0.8}).raise_for_status()
-    return _servers["images"]
+    _image_server.put("/policy", json={"coverage": 0.8}).raise_for_status()
+    return _image_server
 
 
 @pytest.fixture
-def table_server(_servers):
-    _servers["table"].put("/policy", json={"coverage": 0.8}).raise_for_status()
-    return _servers["table"]
+def table_server(_table_server):
+    _table_server.put("/policy", json={"coverage": 0.8}).raise_for_status()
+    return _table_server
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,8 @@ from forking import Forked
 ROOT = Path(__file__).resolve().parents[1]
 SAMPLES = ROOT / "models" / "samples"
 STORED = ROOT / "tests" / "fixtures" / "bundle-format-1"
-LOANS_BUNDLE = STORED / "loans"
+# What `demur train` writes for loans(14_000), with no other flag than the target.
+LOANS_BUNDLE = STORED.with_name("bundle-format-4") / "main" / "loans"
 FRAUD_BUNDLE = STORED.with_name("bundle-format-3") / "fraud"
 DEMUR = (sys.executable, "-m", "demur")
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binomtest
 
 from demur import Policy, Predictor
-from running import FRAUD_BUNDLE, LOANS_BUNDLE, ROOT, SAMPLES, demur
+from running import FRAUD_BUNDLE, LOANS_BUNDLE, STORED, ROOT, SAMPLES, demur
 from synthetic import loans, payments, write_csv
 
 POLICY = {"max_miss": {"fraud": 0.2}}
@@ -97,7 +97,7 @@ def test_images_are_sliced_by_a_column_of_their_list(tmp_path):
 
 def test_two_models_are_compared_under_one_policy(tmp_path):
     data, other = write_csv(tmp_path / "rows.csv", loans(600, seed=3)), LOANS_BUNDLE
-    this = LOANS_BUNDLE.parents[1] / "bundle-format-2" / "loans"
+    this = STORED.with_name("bundle-format-2") / "loans"
     policy = ("--policy", '{"costs": {"review": 1, "error": 4}}')
     comparison = evaluate(this, data, *policy, "--against", other)["comparison"]
     for side, bundle in (("this", this), ("other", other)):

@@ -48,7 +48,7 @@ def as_stored(reply, stored):
 
 @pytest.mark.parametrize(
     ("schema", "bundle"),
-    [(1, LOANS_BUNDLE), (2, FRAUD_BUNDLE), (3, LOANS_BUNDLE), (4, LOANS_BUNDLE)],
+    [(1, STORED / "loans"), (2, FRAUD_BUNDLE), (3, STORED / "loans"), (4, STORED / "loans")],
 )
 def test_each_schema_opens_whole(schema, bundle, tmp_path):
     folder = STORED.with_name(f"database-schema-{schema}")
