@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pydicom
 from PIL import Image, ImageDraw
 
 from demur.selection.scores import Outcomes, shared_doubt
@@ -52,6 +53,15 @@ def write_csv(path, rows, **dialect):
         writer.writeheader()
         writer.writerows(rows)
     return path
+
+
+def scan(patient, random):
+    """A DICOM file of noise."""
+    file, content = pydicom.Dataset(), io.BytesIO()
+    file.PatientID, file.SOPClassUID = patient, pydicom.uid.CTImageStorage
+    file.set_pixel_data(random.integers(255, size=(16, 16), dtype=np.uint8), "MONOCHROME2", 8)
+    file.save_as(content, enforce_file_format=True)
+    return content.getvalue()
 
 
 def shape(kind, random, size=24):

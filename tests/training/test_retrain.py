@@ -12,7 +12,7 @@ from demur.cli.retrain import retrain
 from demur.contract.review import ReviewedCase
 from demur_training.retraining import recent_cases, should_steer
 from running import LOANS_BUNDLE, demur, serve
-from synthetic import loans, shape, tickets, write_csv, write_shapes
+from synthetic import loans, scan, shape, tickets, write_csv, write_shapes
 
 
 def reviewed(weights, wrong):
@@ -167,6 +167,32 @@ def test_a_model_learns_from_no_group_that_calibrates(tmp_path, caplog):
     assert not learned & held
     assert len(learned) > 200
     assert len(held) > 80
+
+
+def test_a_model_learns_from_no_patient_whose_scans_calibrate(tmp_path):
+    random, data, new = np.random.default_rng(0), tmp_path / "scans", tmp_path / "new"
+    patients = random.integers(150, size=500)
+    scans = [scan(f"patient-{patient}", random) for patient in patients]
+    for number, content in enumerate(scans[:200]):
+        (folder := data / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.dcm").write_bytes(content)
+    old = demur_training.train(data, tmp_path / "old", backbone="small-cnn", epochs=1, method="erm")
+    with (
+        serve(old, "--coverage", "0", "--keep-inputs") as server,
+        Client(server.base_url) as client,
+    ):
+        ids = [decision.decision_id for decision in client.predict(scans[200:])]
+        client.send_feedback({id: str(number % 2) for number, id in enumerate(ids)})
+        assert b"patient-" not in client.get_input(ids[0])
+        retrain(new, data, str(server.base_url))
+    predictor = Predictor(new, policy={"coverage": 1})
+    digests, bundle = [predictor.try_encode(each).digest for each in scans], predictor.bundle
+    learned, held = (
+        set(patients[np.isin(digests, d)]) for d in (bundle.seen, bundle.calibration.digest)
+    )
+    assert not learned & held
+    assert min(len(learned), len(held)) > 20
+    assert len(set(bundle.calibration.group)) == len(held)
 
 
 def test_images_are_retrained_with_a_class_that_reviewers_added(tmp_path):

@@ -9,8 +9,9 @@ from demur.base.errors import DataError, InputError, SettingsError
 from demur.base.files import atomically
 from demur.contract.review import ReviewedCase
 from demur.data.csv_output import csv_line
-from demur.data.weights import IMAGE_LIST, WEIGHT_COLUMN
+from demur.data.weights import GROUP_COLUMN, IMAGE_LIST, WEIGHT_COLUMN
 from demur.inputs import ImageSchema, InputKind, TableSchema
+from demur.inputs.image.review import group_of
 
 logger = logging.getLogger(__name__)
 
@@ -70,15 +71,17 @@ def _write_rows(path: Path, schema: TableSchema, cases: Iterable[Exported]) -> N
     _write_csv(path, [*schema.kept_names, schema.target, WEIGHT_COLUMN], rows)
 
 
-def _write_images(folder: Path, _: ImageSchema, cases: Iterable[Exported]) -> None:
+def _write_images(folder: Path, schema: ImageSchema, cases: Iterable[Exported]) -> None:
     """Labels go in a list and not in folder names, since a label may hold any character."""
     (folder / "images").mkdir(parents=True)
     rows = []
     for case, content in cases:
         name = f"images/{case.decision_id}.{'png' if content.startswith(_PNG) else 'jpg'}"
         (folder / name).write_bytes(content)
-        rows.append([name, case.label, case.weight])
-    _write_csv(folder / IMAGE_LIST, ["path", "label", WEIGHT_COLUMN], rows)
+        group = [group_of(content)] if schema.grouped else []
+        rows.append([name, case.label, case.weight, *group])
+    header = ["path", "label", WEIGHT_COLUMN, *([GROUP_COLUMN] if schema.grouped else [])]
+    _write_csv(folder / IMAGE_LIST, header, rows)
 
 
 def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 WEIGHT_COLUMN = "demur_weight"
 IMAGE_LIST = "labels.csv"  # In an export of images.
+GROUP_COLUMN = "demur_group"  # In that list, if the model keeps patients apart.
 
 _LEFT_OUT: tuple[Mark, ...] = ("complaint", "outside")
 # The marks that no weight can make up for.

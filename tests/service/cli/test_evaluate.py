@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binomtest
 
 from demur import Policy, Predictor
-from running import FRAUD_BUNDLE, LOANS_BUNDLE, STORED, ROOT, SAMPLES, demur
+from running import FRAUD_BUNDLE, LOANS_BUNDLE, ROOT, SAMPLES, STORED, demur
 from synthetic import loans, payments, write_csv
 
 POLICY = {"max_miss": {"fraud": 0.2}}

@@ -16,6 +16,7 @@ from demur.data import read_for_training
 from demur.data.readers.patients import by_patient_if_known
 from demur.inputs import ImageSchema
 from demur.inputs.image.decoding import as_file, brightest, decode, open_image
+from demur.inputs.image.review import group_of
 from running import ROOT
 from synthetic import image_bytes
 
@@ -307,3 +308,16 @@ def test_colour_dicom_that_uses_twelve_of_its_sixteen_bits():
 def test_a_deep_tiff_in_which_zero_is_white():
     black = Image.fromarray(np.zeros((2, 2), np.uint16))
     assert decode(image_bytes(black, "TIFF", tiffinfo={262: 0})).getextrema() == (255, 255)
+
+
+@pytest.mark.parametrize(("side", "media_type"), [(16, "image/png"), (1100, "image/jpeg")])
+def test_a_kept_scan_has_a_pseudonym_only_if_the_model_groups_patients(side, media_type):
+    def kept(patient, *, grouped=True):
+        content = dicom(np.zeros((side, side), np.uint8), PatientID=patient)
+        found = ImageSchema(size=16, grouped=grouped).keep(content)
+        assert found.media_type == media_type
+        assert b"Secret" not in found.content
+        return group_of(found.content)
+
+    assert kept("Secret-1") == kept("Secret-1") != kept("Secret-2")
+    assert kept("") is kept("Secret-1", grouped=False) is None

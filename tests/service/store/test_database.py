@@ -22,7 +22,7 @@ from demur.store.database import Database
 from demur.store.names import claim_name
 from demur.store.tables import metadata, policy_changes
 from in_process import served_here
-from running import FRAUD_BUNDLE, LOANS_BUNDLE, STORED, free_port, logged, serve, wait_until
+from running import FRAUD_BUNDLE, STORED, free_port, logged, serve, wait_until
 from synthetic import APPLICANT
 
 

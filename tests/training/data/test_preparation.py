@@ -11,7 +11,7 @@ from demur import DemurError
 from demur_training.data.options import TrainingOptions
 from demur_training.data.preparation import Paths
 from demur_training.pipeline import set_up_training
-from synthetic import loans, tickets, write_csv
+from synthetic import loans, scan, tickets, write_csv
 
 LOANS = pd.DataFrame(loans(300))
 
@@ -100,16 +100,10 @@ def test_the_text_trial_is_given_no_calibration_case(tmp_path, monkeypatch):
 
 
 def test_dicom_files_of_one_patient_stay_on_one_side(tmp_path):
-    import pydicom
-
     random = np.random.default_rng(0)
     for number in range(120):
-        file = pydicom.Dataset()
-        file.PatientID = f"p{number % 30}"
-        file.SOPClassUID, file.SOPInstanceUID = pydicom.uid.CTImageStorage, f"1.2.{number}"
-        file.set_pixel_data(random.integers(255, size=(16, 16), dtype=np.uint8), "MONOCHROME2", 8)
         (folder := tmp_path / "scans" / str(number % 2)).mkdir(parents=True, exist_ok=True)
-        file.save_as(folder / f"{number}.dcm", enforce_file_format=True)
+        (folder / f"{number}.dcm").write_bytes(scan(f"p{number % 30}", random))
 
     def shared(**options):
         data = prepared(

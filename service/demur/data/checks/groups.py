@@ -10,7 +10,7 @@ import numpy as np
 from demur.base.arrays import Digests, Indices
 from demur.data import Dataset
 from demur.data.notation import share_of_dates, share_of_numbers
-from demur.inputs import InputSchema, TableSchema, columns_of
+from demur.inputs import ImageSchema, InputSchema, TableSchema, columns_of
 from demur.inputs.table.cells import Cell, as_category, is_missing_number, name_key
 
 logger = logging.getLogger(__name__)
@@ -71,7 +71,9 @@ def id_columns(dataset: Dataset, schema: InputSchema, *, or_index: bool = False)
 
 
 def with_group(schema: InputSchema, dataset: Dataset) -> InputSchema:
-    """Have a service remember the group of each row that it keeps, for retraining."""
+    """Have a service remember the group of each input that it keeps, for retraining."""
+    if isinstance(schema, ImageSchema):
+        return schema.model_copy(update={"grouped": bool(dataset.group)})
     if isinstance(schema, TableSchema) and dataset.group and schema.resolve(dataset.group):
         return schema.changed(group=schema.resolve(dataset.group))
     return schema

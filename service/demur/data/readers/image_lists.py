@@ -10,7 +10,7 @@ from demur.data.readers.grids import Grid, count_filled
 from demur.data.readers.layout import usual_width
 from demur.data.readers.patients import by_patient, is_patient_id
 from demur.data.readers.tables import make_table
-from demur.data.weights import IMAGE_LIST, WEIGHT_COLUMN, weight_column
+from demur.data.weights import GROUP_COLUMN, IMAGE_LIST, WEIGHT_COLUMN, weight_column
 from demur.inputs import ImageSchema
 from demur.inputs.image.decoding import is_image_file
 from demur.inputs.table.cells import Cell
@@ -59,6 +59,7 @@ def read_image_list(grid: Grid, target: str | None, group: str | None) -> Datase
         raise DataError(
             f"{path} should list image files, as in path,label; it has {listing(table.columns)}"
         )
+    group = table.find(GROUP_COLUMN) or group
     patients = group if group and is_patient_id(group) and not table.find(group) else None
     group = None if patients and not weight_column(table.columns) else table.group_column(group)
     weights = weight_column(table.columns)

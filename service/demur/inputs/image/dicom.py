@@ -25,6 +25,7 @@ _LAYOUT = (
     *("Rows", "Columns", "NumberOfFrames", "SamplesPerPixel", "PlanarConfiguration"),
     *("PhotometricInterpretation", "BitsAllocated", "BitsStored", "PixelRepresentation"),
 )
+_ID = "PatientID"
 _MAX_TAG_BYTES = 2**20  # Parsed, tags take up to a hundred times their size.
 
 
@@ -41,7 +42,8 @@ class DicomImage(ImageFile.ImageFile):
     def _open(self) -> None:
         assert self.fp is not None
         try:
-            self._file = file = _read(self.fp, [*_PIXELS, *_LAYOUT, *dicom_display.TAGS])
+            self._file = file = _read(self.fp, [*_PIXELS, *_LAYOUT, *dicom_display.TAGS, _ID])
+            self.patient = _patient(file)
             if not any(name in file for name in _PIXELS) or 0 in (file.Rows, file.Columns):
                 raise InputError("image: the DICOM file has no pixels")
             frames = int(file.get("NumberOfFrames") or 1)
@@ -66,8 +68,16 @@ class DicomImage(ImageFile.ImageFile):
 def patient_id(path: Path) -> str | None:
     with suppress(Exception), path.open("rb") as file:  # Reading its pixels reports any fault.
         if is_dicom(file.read(132)):
-            return str(_read(file, ["PatientID"]).PatientID).strip() or None
+            return _patient(_read(file, [_ID]))
     return None
+
+
+def _patient(file: Any) -> str | None:
+    """From the raw bytes, since pydicom's warning about an ill-formed value may quote it."""
+    element = file.get_item(_ID)
+    if element is None or not isinstance(element.value, bytes):
+        return None
+    return element.value.strip(b" \0").decode(errors="backslashreplace") or None
 
 
 def _read(stream: IO[bytes], tags: Sequence[str]) -> Any:

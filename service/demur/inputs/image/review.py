@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from itertools import product
 
 from PIL import Image, ImageStat
+from PIL.PngImagePlugin import PngInfo
 
 from demur.inputs.image.decoding import load_pixels, open_image, room_for
+from demur.inputs.image.dicom import DicomImage
 from demur.inputs.kind import Box, KeptInput
+from demur.inputs.table.cells import pseudonym
 
 _PHOTO_SIDE, _SCAN_SIDE = 1280, 2048  # Grey is a third of the size, and its detail often matters.
 _LONGEST_SIDE = 4096
@@ -16,12 +19,14 @@ _EXACT_BYTES = 2**20  # Up to this many bytes of pixels, size costs too little t
 _GRID = 5
 
 
-def pixels_alone(source: object, bits: int, *, least_side: int) -> KeptInput:
+def pixels_alone(source: object, bits: int, *, least_side: int, grouped: bool) -> KeptInput:
     """Encode the pixels anew, so that no tag goes with them: tags name patients and places.
 
     They are shrunk to what a reviewer can use, but not below the `least_side` that the model reads.
+    If `grouped`, a DICOM file's patient goes along as a pseudonym, which `group_of` reads.
     """
     opened = open_image(source)
+    group = pseudonym(opened.patient) if grouped and isinstance(opened, DicomImage) else None
     is_lossy = opened.format in ("JPEG", "MPO", "HEIF")
     wanted = _SCAN_SIDE if Image.getmodebase(opened.mode) == "L" else _PHOTO_SIDE
     longest = max(wanted, math.ceil(least_side * max(opened.size) / min(opened.size)))
@@ -33,13 +38,21 @@ def pixels_alone(source: object, bits: int, *, least_side: int) -> KeptInput:
         image = image.resize(_within(image.size, longest), Image.Resampling.HAMMING, reducing_gap=1)
     image.info, content = {}, io.BytesIO()
     if image.width * image.height * len(image.getbands()) > _EXACT_BYTES:
-        image.save(content, "JPEG", quality=85)
+        image.save(content, "JPEG", quality=85, comment=group)
     elif is_lossy:
         image.save(content, "JPEG", quality=95, subsampling="4:4:4")
     else:
-        image.save(content, "PNG", compress_level=1)
+        text = PngInfo()
+        if group:
+            text.add_text("comment", group)
+        image.save(content, "PNG", compress_level=1, pnginfo=text)
         return KeptInput("image/png", content.getvalue())
     return KeptInput("image/jpeg", content.getvalue())
+
+
+def group_of(kept: bytes) -> str | None:
+    comment = open_image(kept).info.get("comment")
+    return comment.decode() if isinstance(comment, bytes) else comment
 
 
 def _within(size: tuple[int, int], longest: int) -> tuple[int, int]:

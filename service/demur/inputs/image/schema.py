@@ -104,6 +104,9 @@ class ImageSchema(InputKind):
         default=False, description="Whether it is squeezed into the square, and not cut."
     )
     bits: int = Field(default=16, description="How many bits of 16 the training images used.")
+    grouped: bool = Field(
+        default=False, description="Whether a DICOM file's patient is kept, as a pseudonym."
+    )
 
     def encode(self, source: object) -> Encoded:
         if isinstance(source, Mapping):
@@ -157,7 +160,8 @@ class ImageSchema(InputKind):
 
     def keep(self, source: object) -> KeptInput:
         side = self.framing.resize if self.framing else self.size
-        return review.pixels_alone(source, self.bits, least_side=int(np.max(side)))
+        least_side = int(np.max(side))
+        return review.pixels_alone(source, self.bits, least_side=least_side, grouped=self.grouped)
 
     def restore(self, kept: KeptInput) -> bytes:
         return kept.content
