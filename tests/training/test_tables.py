@@ -14,7 +14,7 @@ from demur.bundle import read_bundle
 from demur.runtime.model import Model
 from demur.selection.quality import auarc
 from demur_training.learning import check_parity
-from running import DEMUR, ROOT, demur, metric, serve, wait_until
+from running import DEMUR, LOANS_BUNDLE, ROOT, demur, metric, serve, wait_until
 from synthetic import loans, write_csv
 
 USUAL = Policy(coverage=0.8)
@@ -216,3 +216,16 @@ def test_dates_groups_order_and_hostile_labels_from_training_to_serving(tmp_path
     demur_training.calibrate(out, data, tmp_path / "new")
     groups = read_bundle(tmp_path / "new").calibration.group
     assert (len(groups), len(set(groups))) == (600, 201)
+
+
+def test_the_servers_of_other_tests_run_what_training_writes(trained):
+    def form(folder):
+        manifest = json.loads((folder / "manifest.json").read_text())
+        graphs = (onnx.load(folder / name).graph for name in ("classifier.onnx", "u_scorer.onnx"))
+        return (
+            manifest["format_version"],
+            [set(part) for part in (manifest, manifest["files"], manifest["input"])],
+            [{output.name for output in graph.output} for graph in graphs],
+        )
+
+    assert form(LOANS_BUNDLE) == form(trained[0])

@@ -90,7 +90,7 @@ def test_predict_writes_a_csv_and_never_over_another(tmp_path):
 
 
 def test_evaluate_warns_of_inputs_that_were_trained_on(tmp_path):
-    seen = loans(100, seed=100)  # Drawn as the stored bundle's training data was.
+    seen = loans(100)  # The start of the bundle's training data.
     for rows in (seen, [row | {"age": row["age"] + 0.5} for row in seen]):
         result = demur("evaluate", LOANS_BUNDLE, write_csv(tmp_path / "rows.csv", rows))
         assert ("were in training" in result.stderr) == (rows is seen)

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from demur import Client, PolicyError, Predictor
-from running import FRAUD_BUNDLE, LOANS_BUNDLE, decide, demur, logged, metric, serve
+from running import FRAUD_BUNDLE, LOANS_BUNDLE, STORED, decide, demur, logged, metric, serve
 from synthetic import payments, write_csv
 
 ROWS = payments(3000, seed=1)
@@ -53,8 +53,8 @@ def test_a_missed_class_is_named_with_a_command_that_protects_it(server):
     )
     assert fraud["miss"] == fraud["wrong"] / fraud["cases"] < fraud["miss_bound"] <= rate
     assert round(100 * state["effective"]["expected_coverage"]) == int(advised[2]) >= 10
-    assert "mostly fails" in message
-    assert "mostly fails" not in result.stderr
+    assert "mostly fails 'fraud'" in message
+    assert "mostly fails 'fraud'" not in result.stderr
 
     decisions = decide(server, ROWS)
     after = fates(decisions, ROWS, "fraud")
@@ -165,11 +165,12 @@ def test_under_costs_all_that_follows_goes_by_the_label_answered(database):
         assert (effective["threshold"], effective["certified"]) == (1, False)
 
 
-def test_an_older_bundle_does_what_it_can_and_names_the_way_to_more(table_server):
-    effective = put(table_server, {"max_miss": {"defaulted": 0.1}})
+def test_an_older_bundle_does_what_it_can_and_names_the_way_to_more():
+    with serve(STORED / "loans") as server:
+        effective = put(server, {"max_miss": {"defaulted": 0.1}})
+        refusal = server.put("/policy", json={"costs": COSTS | {"miss": {"late": 20}}})
     assert effective["classes"]["defaulted"]["miss_bound"] <= 0.1
     assert [each["code"] for each in effective["warnings"]] == ["older_bundle"]
-    refusal = table_server.put("/policy", json={"costs": COSTS | {"miss": {"late": 20}}})
     assert (refusal.status_code, "demur calibrate" in refusal.text) == (422, True)
 
 

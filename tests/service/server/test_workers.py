@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from running import DEMUR, LOANS_BUNDLE, demur, metric, serve, server_process, wait_until
+from running import DEMUR, LOANS_BUNDLE, STORED, demur, metric, serve, server_process, wait_until
 from synthetic import APPLICANT
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
@@ -43,7 +43,7 @@ def test_a_death_neither_swaps_the_model_nor_stops_the_others(tmp_path):
     with serve(link, "--workers", 2) as client:
         client.headers["connection"] = "close"
         link.unlink()
-        link.symlink_to(LOANS_BUNDLE.with_name("shapes"))
+        link.symlink_to(STORED / "shapes")
         os.kill(workers_of(client)[0], signal.SIGKILL)
         wait_until(lambda: client.log().count("the bundle has changed") == 2)
         assert {client.get("/policy").json()["version"] for _ in range(20)} == {1}

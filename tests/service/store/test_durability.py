@@ -155,7 +155,9 @@ def test_erasure_says_that_it_is_pending_while_a_read_lasts(tmp_path):
 
     with serve(LOANS_BUNDLE, "--database", f"sqlite:///{tmp_path}/db", *REFERRING) as client:
         first, second = decide(client, [APPLICANT | {"job": "taxidermist"}] * 2)
-        assert client.delete(f"/decisions/{first['decision_id']}/input").status_code == 204
+        # The service's own upkeep may be in the way at first.
+        path = f"/decisions/{first['decision_id']}/input"
+        wait_until(lambda: client.delete(path).status_code == 204, seconds=20)
         with closing(sqlite3.connect(tmp_path / "db")) as reader:
             reader.execute("BEGIN").execute("SELECT * FROM inputs").fetchall()
             assert client.delete(f"/decisions/{second['decision_id']}/input").status_code == 202

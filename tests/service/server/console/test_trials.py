@@ -53,7 +53,7 @@ def test_an_image_is_dropped_pasted_or_chosen(image_server, console):
 
 def test_the_form_follows_the_schema(table_server, console):
     page = console(table_server, refusals="422")
-    expect(page.get_by_label("income")).to_have_accessible_description("8306 to 200919, or missing")
+    expect(page.get_by_label("income")).to_have_accessible_description("7349 to 214963, or missing")
     fill_row(page, APPLICANT)
     decision = decision_on(page, button(page, "Decide").click)
     direct = table_server.post("/predict", json={"features": APPLICANT}).json()
@@ -73,7 +73,7 @@ def test_the_form_follows_the_schema(table_server, console):
 
     example = decision_on(page, button(page, "Try an example").click)
     assert example["warnings"] == []
-    expect(page.get_by_label("income")).to_have_value("40851")  # Midway by orders of magnitude.
+    expect(page.get_by_label("income")).to_have_value("39746")  # Midway by orders of magnitude.
 
 
 def test_a_null_variance_and_a_new_reason_are_put_in_words(table_server, console):
