@@ -225,7 +225,8 @@ def test_the_servers_of_other_tests_run_what_training_writes(trained):
         return (
             manifest["format_version"],
             [set(part) for part in (manifest, manifest["files"], manifest["input"])],
-            [{output.name for output in graph.output} for graph in graphs],
+            # Only a model of several members has their disagreement.
+            [{output.name for output in graph.output} - {"disagreement"} for graph in graphs],
         )
 
     assert form(LOANS_BUNDLE) == form(trained[0])
