@@ -38,8 +38,7 @@ TextOption = Annotated[
     list[str] | None, _column("Read this column as text, even if it seems no help.")
 ]
 NoHeaderOption = Annotated[
-    bool,
-    Option("--no-header", metavar="", help="Name the columns c1, c2, ...", rich_help_panel=_TABLES),
+    bool, Option("--no-header", help="Name the columns c1, c2, ...", rich_help_panel=_TABLES)
 ]
 ValidationOption = Annotated[
     Path | None,
@@ -81,8 +80,5 @@ PolicyOption = Annotated[
 ]
 DeviceOption = Annotated[DeviceName, Option(help="`auto` takes a GPU if there is one.")]
 ExamplesOption = Annotated[
-    bool,
-    Option(
-        "--examples", metavar="", help="Copy the most and least certain inputs into the report."
-    ),
+    bool, Option("--examples", help="Copy the most and least certain inputs into the report.")
 ]

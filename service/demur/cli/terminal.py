@@ -9,7 +9,7 @@ import warnings
 from datetime import UTC, datetime
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-_FIELDS = ("model_version", "policy_version", "device")
+_FIELDS = ("model_version", "policy_version", "device", "promise_state")
 
 
 def printable(text: str) -> str:

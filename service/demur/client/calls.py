@@ -43,6 +43,8 @@ def set_policy(
 ) -> Steps[PolicyState]:
     """Replace the policy whole. With `expected_version`, only if that is still in force."""
     how = {"author": author, "note": note, "expected_version": expected_version, "dry_run": dry_run}
+    if not isinstance(policy, Policy | Mapping):
+        raise PolicyError(f"a policy is a Policy or a dictionary, not {type(policy).__name__}")
     misplaced = how.keys() & dict(policy)
     if misplaced:
         raise PolicyError(f"{min(misplaced)} is an argument of set_policy, not part of the policy")

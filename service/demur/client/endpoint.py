@@ -84,6 +84,10 @@ class Endpoint:
     def __init__(
         self, url: str | httpx.URL, api_key: str | None, timeout: float | None, retries: int
     ) -> None:
+        if not (isinstance(timeout, int | float | None) and isinstance(retries, int)):
+            raise SettingsError("timeout is in seconds or None, and retries is a whole number")
+        if not isinstance(api_key, str | None):
+            raise SettingsError(f"api_key is text, not {type(api_key).__name__}")
         self._url = _checked(url)
         self._address = str(self._url.copy_with(userinfo=b"", query=None))  # For messages.
         self._timeout = httpx.Timeout(timeout).as_dict()
@@ -168,7 +172,7 @@ class Endpoint:
 
 
 def _checked(url: str | httpx.URL) -> httpx.URL:
-    with suppress(httpx.InvalidURL):
+    with suppress(httpx.InvalidURL, TypeError):
         parsed = httpx.URL(url)
         if parsed.scheme in ("http", "https") and parsed.host and (parsed.port or 0) < 2**16:
             return parsed

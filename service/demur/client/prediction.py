@@ -36,7 +36,7 @@ def predict(
     If any is bad, the others are still decided, and a BatchError holds every result.
     """
     sources = list(several(inputs))  # Here and now, since the steps may run on another thread.
-    if isinstance(ids, str):
+    if isinstance(ids, str) or not isinstance(ids, Iterable | None):
         raise InputError("ids takes a list, with one id for each input")
     names = [None] * len(sources) if ids is None else [i if i is None else str(i) for i in ids]
     if len(names) != len(sources):
@@ -88,7 +88,7 @@ class _Prediction:
             instance = self._unsent.popleft() if self._unsent else next(self._unread, None)
             if instance is None:
                 break
-            size = size + len(instance.json)
+            size += len(instance.json)
             if size > _MAX_BYTES and chunk:
                 self._unsent.appendleft(instance)
                 break

@@ -164,6 +164,8 @@ def send_feedback(
     source: Source = "review",
 ) -> Steps[int]:
     """Store true labels, by decision id or by your own, and return for how many decisions."""
+    if not hasattr(labels, "items"):  # A Series will do, too.
+        raise InputError(f"labels is a dictionary of ids and labels, not {type(labels).__name__}")
     shared = {"new_class": new_class, "reviewer": reviewer, "note": note}
     items = [
         {by: plain_value(id), "label": _label(label), "assisted": assisted, "source": source}

@@ -131,3 +131,20 @@ def test_the_examples_in_the_docs_run(page, table_server, image_server, monkeypa
     monkeypatch.chdir(ROOT)
     exec(program, {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", program)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda client: Client(None), "URL must be like"),
+        (lambda client: Client("http://127.0.0.1", timeout="1"), "timeout"),
+        (lambda client: Client("http://127.0.0.1", retries=None), "retries"),
+        (lambda client: Client("http://127.0.0.1", api_key=7), "api_key"),
+        (lambda client: client.set_policy(0.5), "not float"),
+        (lambda client: client.send_feedback(["late"]), "not list"),
+        (lambda client: client.predict([APPLICANT], ids=3), "ids takes a list"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(client, call, cause):
+    with pytest.raises(DemurError, match=cause):
+        call(client)
