@@ -115,6 +115,9 @@ COPIED = {
         frac=3, replace=True, random_state=seed
     ),
     "shuffled": lambda frame, seed: pd.concat([frame] * 3).sample(frac=1, random_state=seed),
+    "one class drawn again": lambda frame, seed: pd.concat(
+        [frame, frame[frame.label == 1].sample(frac=4, replace=True, random_state=seed)]
+    ).sample(frac=1, random_state=seed),
 }
 
 
@@ -129,6 +132,15 @@ def test_copies_do_not_flatter_a_model_that_learns_by_heart(how):
         control += try_certificate(by_rows(frame), traffic, 0.2)[1]
     assert broken <= MOST_BROKEN // 2
     assert control > TRIALS / 4
+
+
+def test_common_rows_of_one_class_are_traffic():
+    """As with spam, of which a few messages come very often."""
+    frame = measured(1000, 0)
+    spam = frame[frame.label == 1]
+    often = spam.sample(1500, replace=True, weights=1 / np.arange(1, len(spam) + 1), random_state=0)
+    pool, cases, _ = split(pd.concat([frame, often]).sample(frac=1, random_state=0))
+    assert len(pool) + len(cases) == 2500
 
 
 def test_customers_who_come_often_neither_flatter_the_model_nor_narrow_its_bound():
@@ -168,6 +180,12 @@ def test_wrap_and_calibrate_keep_the_commonest_rows(wrapped, tmp_path, caplog):
             0.5, abs=0.1
         )
     assert "flatter" not in caplog.text
+
+
+def test_calibrate_counts_an_oversampled_row_once(wrapped, tmp_path):
+    frame = COPIED["one class drawn again"](measured(500, 0), 0)
+    again = demur_training.calibrate(wrapped, frame, tmp_path / "again")
+    assert len(read_bundle(again).calibration) == 500
 
 
 def test_the_file_that_a_model_learned_from_is_known_again(wrapped, tmp_path, caplog):

@@ -48,6 +48,7 @@ def test_frames_give_what_their_files_give(as_frame, tmp_path):
         ({"keep": None}, "keep"),
         ({"method": None}, "method"),
         ({"seed": "one"}, "seed"),
+        ({"examples": "never"}, "examples"),
         ({"device": torch.device("cpu")}, "auto, cpu or cuda"),
     ],
 )
@@ -66,6 +67,7 @@ def test_a_wrong_argument_to_train_is_named(arguments, message, tmp_path):
         ({"out": 1}, "out must be a path"),
         ({"group": LOANS.job}, "group"),
         ({"group": "jobb"}, "did you mean 'job'"),
+        ({"examples": LOANS.job}, "examples"),
         ({"device": "tpu"}, "auto, cpu or cuda"),
     ],
 )

@@ -9,10 +9,7 @@ import numpy as np
 
 from demur.base.arrays import Floats, Indices
 from demur.base.errors import listing
-from demur.data import (
-    Dataset,
-    class_indices,
-)
+from demur.data import Dataset, class_indices
 from demur.data.checks import Inspected, inspect
 from demur.data.checks.repeats import pair_copies
 from demur.data.labels import new_classes
@@ -21,6 +18,7 @@ from demur.inputs import Batch, columns_of
 from demur.inputs.table.columns import NumberColumn
 from demur.selection.reviewed import thin
 from demur_training.data.examples import cells_of, join
+from demur_training.data.oversampling import without_oversampling
 from demur_training.data.splits import Sources, no_rows
 
 logger = logging.getLogger(__name__)
@@ -49,6 +47,7 @@ def combine(
     reviewed = [*others.added]
     if others.calibration and others.validation and is_export(others.validation):
         reviewed.append(others.validation)
+    training = without_oversampling(training)
     training = replace(training, classes=_with_new_classes(training.classes, reviewed))
     parts = [training]
 
@@ -106,7 +105,8 @@ def _read_labelled(
     rows, names = dataset.labelled_rows()
     labels = np.full(len(dataset), -1)
     labels[rows] = class_indices(names, training.classes, may_be_new=is_export(dataset))
-    return replace(part, labels=labels[part.rows]), part.cases[np.isin(part.rows[part.cases], rows)]
+    part = without_oversampling(replace(part, labels=labels[part.rows]))
+    return part, part.cases[np.isin(part.rows[part.cases], rows)]
 
 
 def _fair_sample(data: Inspected, cases: Indices, weights: Floats) -> tuple[Indices, Indices]:

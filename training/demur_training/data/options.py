@@ -25,6 +25,7 @@ class Options(BaseModel):
     split: Literal["random", "ordered"] = "random"
     has_header: bool = True
     seed: int = Field(default=0, ge=0, lt=2**63)
+    examples: bool = Field(default=False, exclude=True)  # Whether the report shows any data.
 
     @model_validator(mode="before")
     @classmethod
