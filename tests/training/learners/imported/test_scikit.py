@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
@@ -24,8 +25,10 @@ from sklearn.preprocessing import (
     TargetEncoder,
 )
 from sklearn.svm import SVC, LinearSVC
+from xgboost import XGBClassifier
 
-from demur import DataError, DemurError
+from demur import DataError, DemurError, Predictor
+from demur_training import wrap
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -101,15 +104,93 @@ def test_a_word_that_pandas_reads_as_missing_is_missing(past, recent, converted,
     assert found == pytest.approx(model.decision_function(pd.read_csv(path)[["job"]]), abs=1e-5)
 
 
-@pytest.mark.parametrize("scaler", [StandardScaler, RobustScaler, MinMaxScaler])
-def test_a_frame_in_single_precision_is_scaled_so(converted, as_rows, scaler):
-    """Half-way values, which the trees did not meet, fall on their thresholds."""
+def singles(step):
+    """With a smaller step come half-way values, which fall on the thresholds of trees."""
+    places = np.arange(0, 300, step)
+    numbers = {"x": np.float32(places / 7), "small": np.int8(places % 5), "large": places % 7}
+    labels = np.random.default_rng(0).integers(2, size=len(places))
+    return pd.DataFrame(numbers | {"kind": np.where(places % 3, "a", "b"), "label": labels})
+
+
+def forest():
+    return RandomForestClassifier(3, random_state=0)
+
+
+def beside(step, name):
+    return make_column_transformer((step, [name]), remainder="passthrough")
+
+
+IN_SINGLE_PRECISION = {
+    "standard": (["x"], [StandardScaler(), forest()]),
+    "robust": (["x"], [RobustScaler(), forest()]),
+    "min-max": (["x"], [MinMaxScaler(), forest()]),
+    "no scaler": (["x"], [boosting(min_samples_leaf=1)]),
+    "with small integers": (["x", "small"], [StandardScaler(), forest()]),
+    "with large integers": (["x", "large"], [StandardScaler(), forest()]),
+    "scaled by itself": (["x", "large"], [beside(StandardScaler(), "x"), forest()]),
+    "after an encoder": (["x", "kind"], [beside(one_hot(), "kind"), StandardScaler(), forest()]),
+    "as a category": (["x"], [one_hot(), forest()]),
+}
+
+
+@pytest.mark.parametrize("source", ["pandas", "polars", "parquet"])
+@pytest.mark.parametrize("name", IN_SINGLE_PRECISION)
+def test_single_precision_is_followed(name, source, converted, tmp_path):
+    (names, steps), old, new = IN_SINGLE_PRECISION[name], singles(2), singles(1)
+    model = make_pipeline(*steps).fit(old[names], old["label"])
+    new.to_parquet(tmp_path / "new.parquet")
+    sources = {"pandas": new, "polars": pl.from_pandas(new), "parquet": tmp_path / "new.parquet"}
+    result, run = converted(model, sources[source])
+    found = run(new[names].astype(str).to_dict("records"))  # A caller sends 0.1 as 0.1.
+    own = getattr(model, "decision_function", model.predict_proba)(new[names]).reshape(300, -1)
+    assert found["scores"] == pytest.approx(own, abs=1e-6)
+    assert result.original(found["tensors"]).scores == pytest.approx(own, abs=1e-6)
+
+
+def test_a_file_without_types_is_told_when_precision_matters(tmp_path, caplog):
+    old, new = (each.assign(label=each["x"] // 1 % 2) for each in (singles(2), singles(1)))
+    model = make_pipeline(StandardScaler(), forest()).fit(old[["x"]], old["label"])
+    wrap(model, new, tmp_path / "typed", target="label")
+    assert "float32" not in caplog.text
+    new.to_csv(path := tmp_path / "new.csv", index=False)
+    wrap(model, path, tmp_path / "untyped", target="label")
+    changed = (model.predict(new[["x"]]) != model.predict(pd.read_csv(path)[["x"]])).sum()
+    assert f"{changed} of 300 predictions differ in float32" in caplog.text
+
+
+def test_an_imputer_fills_in_the_precision_that_it_was_fitted_in(converted, tmp_path):
+    old = singles(2).assign(x=lambda rows: rows["x"].where(rows["small"] > 0) + 0.1)
+    model = make_pipeline(SimpleImputer(), boosting(min_samples_leaf=1))
+    model.fit(old[["x"]], old["small"] > 0)
+    old.to_csv(path := tmp_path / "old.csv", index=False)
+    _, run = converted(model, path, target="label")
+    expected = model.decision_function(pd.DataFrame({"x": [np.nan]}))
+    assert run([{"x": None}])["scores"][0] == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("outer", [make_pipeline, make_union])
+def test_xgboost_misses_the_zeros_of_a_nested_sparse_step(outer, past, recent, converted, as_rows):
+    model = make_pipeline(outer(one_hot()), XGBClassifier(n_estimators=2))
+    model.fit(past[["rooms"]], past["owns home"])
+    result, run = converted(model, recent, target="owns home")
+    found = result.link(run(as_rows(recent[["rooms"]]))["scores"])
+    assert found == pytest.approx(model.predict_proba(recent[["rooms"]]), abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*probability.*:FutureWarning")
+@pytest.mark.parametrize(("classes", "options"), [(4, {}), (2, {"probability": True})])
+def test_an_svc_predicts_by_its_votes(classes, options, tmp_path):
+    """Tied votes and Platt's probabilities can each favour another class than `predict` does."""
     random = np.random.default_rng(0)
-    old, new = (pd.DataFrame({"x": np.arange(0, 300, step) / 7}, dtype="f4") for step in (2, 1))
-    model = make_pipeline(scaler(), RandomForestClassifier(3, random_state=0))
-    model.fit(old, random.integers(2, size=len(old)))
-    _, run = converted(model, new.assign(label=random.integers(2, size=len(new))))
-    assert run(as_rows(new))["scores"] == pytest.approx(model.predict_proba(new), abs=1e-6)
+    rows = pd.DataFrame(random.normal(size=(2000, 3)), columns=["a", "b", "c"])
+    labels = pd.qcut(rows["a"] + random.normal(size=2000), classes, labels=False)
+    model = SVC(random_state=0, **options).fit(rows[:200], labels[:200])
+    scores = getattr(model, "predict_proba", model.decision_function)(rows)
+    is_odd = scores.argmax(axis=1) != model.predict(rows)
+    assert is_odd.any()
+    bundle = wrap(model, rows.assign(label=labels)[~is_odd][200:500], tmp_path / "out")
+    decisions = Predictor(bundle, policy={"coverage": 1}).predict(rows)
+    assert [int(each.candidates[0].label) for each in decisions] == model.predict(rows).tolist()
 
 
 def test_a_binary_svc_keeps_the_sign_of_its_scores(past, recent, recent_csv, converted, as_rows):

@@ -1,10 +1,13 @@
 import json
 from contextlib import chdir
 
+import catboost
+import lightgbm
 import numpy as np
 import onnx
 import pytest
 import torch
+import xgboost
 from PIL import Image
 from skl2onnx import to_onnx
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -127,6 +130,31 @@ def test_a_module_without_a_config_is_asked_for_its_preprocessing(pictures, rece
             target="outcome",
             preprocess={"columns": ["age"]},
         )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"model": xgboost.DMatrix([[1]])}, "not a DMatrix"),
+        ({"model": lightgbm.Dataset([[1]])}, "not a Dataset"),
+        ({"model": lightgbm.CVBooster()}, "not a CVBooster"),
+        ({"model": catboost.Pool([[1]])}, "not a Pool"),
+        ({"model": xgboost.Booster()}, "not fitted"),
+        ({"classes": 3}, "classes must be"),
+        ({"classes": {"late", "repaid", "defaulted"}}, "classes must be"),
+        ({"examples": "never"}, "examples"),
+    ],
+)
+def test_a_wrong_argument_is_named(arguments, message, trees, recent, tmp_path):
+    with pytest.raises(SettingsError, match=message):
+        wrap(**{"model": trees[0], "data": recent, "out": tmp_path / "out"} | arguments)
+
+
+def test_classes_may_be_a_dictionary_as_in_a_file(past, recent, tmp_path):
+    model = LogisticRegression().fit(past[["age"]], 1 * (past["outcome"] == "repaid"))
+    rows = recent[["age"]].assign(label=np.where(recent["outcome"] == "repaid", "good", "bad"))
+    bundle = wrap(model, rows, tmp_path / "out", classes={"good": 1, "bad": 0})
+    assert Predictor(bundle).classes == ("bad", "good")
 
 
 class Cautious(LogisticRegression):

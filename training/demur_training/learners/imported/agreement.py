@@ -76,6 +76,7 @@ def run_both(converted: Converted, session: Session, examples: Examples) -> Outp
     )
     _check_scores(outputs, converted, session, examples)
     check_predictions(outputs.by_class(scores).argmax(axis=1), outputs.examples, outputs, examples)
+    _report_precision(outputs, converted, examples)
     return outputs
 
 
@@ -93,8 +94,7 @@ def check_predictions(
         cause = "its conversion to ONNX is not exact"
         if (own != scores.argmax(axis=1))[differing].all():
             cause = (
-                "it does not predict the class that it scores highest, as with a tuned threshold "
-                "or an SVC's probabilities"
+                "it does not predict the class that it scores highest, as with a tuned threshold"
             )
         raise BundleError(
             f"wrapping would change {len(differing):,} of the model's {len(ours):,} predictions, "
@@ -126,6 +126,23 @@ def _check_scores(
             f"in ONNX the model's scores differ from its own for {len(far):,} inputs, first for "
             f"{examples.locate(outputs.examples[far[0]])}: one of its steps does not convert "
             f"exactly. {USE_SCORES}"
+        )
+
+
+def _report_precision(outputs: Outputs, converted: Converted, examples: Examples) -> None:
+    if not converted.in_single_precision:
+        return
+    try:
+        rounded = converted.in_single_precision(examples.tensors[outputs.examples])
+    except DataError:  # So it is not given that.
+        return
+    count = np.count_nonzero(rounded.predicted != outputs.predicted)
+    if count:
+        logger.warning(
+            "%d of %d predictions differ in float32. Demur reads this file as float64; if you give "
+            "the model float32, wrap it with a DataFrame or Parquet file that has those types.",
+            count,
+            len(outputs.examples),
         )
 
 

@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,7 +39,11 @@ class ClassNames(NamedTuple):
 
 def read_classes(source: str | os.PathLike[str] | Sequence[object]) -> list[object]:
     """Take a list of labels, or read one from a text or JSON file."""
+    if isinstance(source, Mapping) and (names := _from_json(source)):
+        return names
     if not isinstance(source, str | os.PathLike):
+        if not isinstance(source, Iterable) or isinstance(source, Set):
+            raise SettingsError("classes must be a path, or the labels in the outputs' order")
         return list(source)
     path = Path(source)
     if path.suffix.lower() == ".json":

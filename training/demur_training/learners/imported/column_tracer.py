@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+import pyarrow.parquet
+from numpy.typing import DTypeLike, NDArray
 
 from demur.data import Dataset
 from demur.inputs import InputSchema
@@ -28,7 +29,24 @@ class TensorColumn:
 
     tensor: str
     index: int
+    dtype: DTypeLike = np.float64  # As the model has it, and so how it is rounded when read.
     imputed: tuple[object, object] | None = None  # For text: a value, and what replaces it.
+
+
+def precision(columns: Sequence[TensorColumn]) -> type[np.floating[Any]]:
+    """scikit-learn calculates in single precision if that is the type that all these share."""
+    shared = np.result_type(np.bool_, *(column.dtype for column in columns))
+    return np.float32 if shared == np.float32 else np.float64
+
+
+def _typed_frame(dataset: Dataset) -> pd.DataFrame | None:
+    """The user's own, or an empty one with the types of the data. None if it has no types."""
+    frame: Any = dataset.frame
+    if frame is not None:
+        return frame if isinstance(frame, pd.DataFrame) else frame.head(0).to_pandas()
+    if dataset.path.suffix.lower() == ".parquet" and dataset.path.is_file():
+        return pyarrow.parquet.read_schema(dataset.path).empty_table().to_pandas()
+    return None
 
 
 class ColumnTracer:
@@ -36,26 +54,35 @@ class ColumnTracer:
 
     def __init__(self, names: Sequence[str], dataset: Dataset, graph: Graph) -> None:
         self.graph = graph
-        self.raw = self.of(_RAW, len(names))
         self._names = names
         self._dataset = dataset
         self._read: dict[int, Vocabulary | None] = {}
         self._spellings: dict[int, str] = {}
         self.frame: pd.DataFrame | None = None  # The user's own, with the model's inputs in order.
-        if isinstance(dataset.frame, pd.DataFrame):
-            own = dataset.frame.rename(columns=lambda name: name_key(str(name)))
+        self.raw = self.of(_RAW, len(names))
+        typed = _typed_frame(dataset)
+        self.has_types = typed is not None
+        if typed is not None:
+            own = typed.rename(columns=lambda name: name_key(str(name)))
             keys = (name_key(table_columns.find_column(name, dataset) or "") for name in names)
-            self.frame = own.loc[:, ~own.columns.duplicated()].reindex(columns=list(keys))
+            own = own.loc[:, ~own.columns.duplicated()].reindex(columns=list(keys))
+            self.frame = own if typed is dataset.frame else None
+            for place, dtype in enumerate(own.dtypes):
+                if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+                    self.raw[place] = TensorColumn(_RAW, place, dtype)
 
     @staticmethod
-    def of(tensor: str, width: int) -> list[TensorColumn]:
-        return [TensorColumn(tensor, index) for index in range(width)]
+    def of(tensor: str, width: int, dtype: DTypeLike = np.float64) -> list[TensorColumn]:
+        return [TensorColumn(tensor, index, dtype) for index in range(width)]
 
     def matrix(self, columns: Sequence[TensorColumn]) -> str:
         """Join columns of numbers into one tensor."""
-        runs = groupby(map(self._as_number, columns), key=lambda column: column.tensor)
-        parts = [self._gather(tensor, [c.index for c in run]) for tensor, run in runs]
-        return self.graph.add("Concat", *parts, axis=1)
+        graph, parts = self.graph, []
+        runs = groupby(map(self._as_number, columns), key=lambda c: (c.tensor, precision([c])))
+        for (tensor, dtype), run in runs:
+            part = self._gather(tensor, [column.index for column in run])
+            parts.append(graph.cast(graph.cast(part, dtype), float))
+        return graph.add("Concat", *parts, axis=1)
 
     def categories(
         self, column: TensorColumn, known: Sequence[object], blank: object = np.nan
@@ -88,12 +115,6 @@ class ColumnTracer:
         """Count the column's values. None if a step has computed it, which makes it numbers."""
         return self._values(column.index) if column.tensor == _RAW else None
 
-    @property
-    def precision(self) -> type[np.floating[Any]]:
-        """scikit-learn calculates in single precision if all its numbers come so."""
-        types = () if self.frame is None else self.frame.select_dtypes("number").dtypes
-        return np.float32 if set(map(str, types)) == {"float32"} else np.float64
-
     def is_category(self, column: TensorColumn) -> bool:
         """Whether it has that type in the user's DataFrame."""
         if self.frame is None or column.tensor != _RAW:
@@ -119,6 +140,8 @@ class ColumnTracer:
             vocabulary = self._read.get(place)
             if vocabulary:
                 cells = vocabulary.by_code[cells.astype(int)]
+            elif not np.isnan(cells).any() or precision([self.raw[place]]) is np.float32:
+                cells = cells.astype(self.raw[place].dtype)
             series = pd.Series(cells, dtype=cells.dtype)
             frame[place] = series.infer_objects() if vocabulary is BOOLEANS else series
         return pd.DataFrame(frame)

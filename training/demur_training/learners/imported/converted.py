@@ -103,6 +103,8 @@ class Converted:
     original: Callable[[NDArray[Any]], Answers]  # The model itself, on a batch of Demur's tensors.
     # The same on the user's DataFrame, by place, which owes nothing to Demur's reading.
     on_own_rows: Callable[[Indices], Answers] | None = None
-    # Where the graph gives logits and `original` probabilities: from the first to the second.
+    # `original` on the same numbers in float32, where the data does not say which it is given.
+    in_single_precision: Callable[[NDArray[Any]], Answers] | None = None
+    # Where the graph's scores are not those of `original`: from the first to the second.
     link: Callable[[Floats], Floats] | None = None
     may_hide_missing: bool = False  # Whether it may have taken a number for missing, and not say.

@@ -14,6 +14,8 @@ _BY_LIBRARY: dict[str, Callable[[object], Booster]] = {"lightgbm": LightGbm, "xg
 
 def library_of(model: object) -> str:
     """The package that the model's class, or the class that it extends, comes from."""
+    if "predict" not in dir(type(model)):  # Such as a library's data set.
+        return ""
     packages = [each.__module__.partition(".")[0] for each in type(model).__mro__]
     return next((name for name in packages if name in (*_BY_LIBRARY, "catboost")), packages[0])
 

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.exceptions import NotFittedError
 
 from demur.base.arrays import Floats
 from demur.base.errors import listing
@@ -126,7 +127,10 @@ def _as_classifier(model: Any, *, stops_early: bool = False) -> Any:
     import xgboost
 
     is_booster = isinstance(model, xgboost.Booster)
-    booster = (model if is_booster else model.get_booster()).copy()
+    try:
+        booster = (model if is_booster else model.get_booster()).copy()
+    except xgboost.core.XGBoostError as error:
+        raise NotFittedError from error
     booster.set_attr(scikit_learn=None)
     if is_booster and not stops_early:  # By itself, it predicts with all its rounds.
         booster.set_attr(best_iteration=None)

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from demur.base.errors import DataError, SettingsError
@@ -32,7 +33,7 @@ from demur_training.learners.imported.converted import (
 from demur_training.learners.imported.feeds import columns_in_file_order
 from demur_training.learners.imported.graphs import Ends, conclude
 from demur_training.learners.imported.preprocessing import table_recipe
-from demur_training.learners.imported.scikit.classifiers import classify
+from demur_training.learners.imported.scikit.classifiers import classify, link_of
 from demur_training.learners.imported.scikit.transformers import transform
 from demur_training.learners.imported.table_columns import require_columns
 
@@ -72,6 +73,15 @@ def from_scikit_learn(model: Any, given: WrapArguments) -> Converted:
             raise DataError(f"the model fails on {dataset.path}: {error}") from error
         return Answers.of(scores, len(frame), pd.Index(classes).get_indexer(np.ravel(labels)))
 
+    def in_single_precision(rows: NDArray[Any]) -> Answers:
+        frame = columns.as_frame(rows)
+        for place, cells in frame.select_dtypes(float).items():
+            singles = cells.to_numpy(np.float32)
+            # Only a column whose every digit fits may have been written from single precision.
+            if np.array_equal(singles.astype(str).astype(float), cells, equal_nan=True):
+                frame[place] = singles
+        return answers(frame)
+
     own = columns.frame
     return Converted(
         kind,
@@ -81,7 +91,8 @@ def from_scikit_learn(model: Any, given: WrapArguments) -> Converted:
         classes,
         original=lambda rows: answers(columns.as_frame(rows)),
         on_own_rows=None if own is None else lambda places: answers(own.iloc[places]),
-        link=booster.link if booster else None,
+        link=booster.link if booster else link_of(classifier),
+        in_single_precision=None if columns.has_types else in_single_precision,
     )
 
 
@@ -112,6 +123,9 @@ def _steps(model: Any) -> list[Any]:
 
 
 def _gives_sparse(step: Any) -> bool:
+    if isinstance(step, Pipeline | FeatureUnion):
+        inner = step.steps if isinstance(step, Pipeline) else step.transformer_list
+        return any(_gives_sparse(each) for _, each in inner)
     return bool(getattr(step, "sparse_output_", getattr(step, "sparse_output", False)))
 
 

@@ -1,6 +1,7 @@
 """The last step of a pipeline."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
@@ -10,6 +11,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.svm import SVC, LinearSVC, NuSVC
 from sklearn.tree import DecisionTreeClassifier
 
+from demur.base.arrays import Floats
+from demur_training.export.graph import Graph
 from demur_training.export.scikit_trees import boosting, forest
 from demur_training.learners.imported.column_tracer import ColumnTracer, TensorColumn
 from demur_training.learners.imported.graphs import Ends, Linear, attach
@@ -41,14 +44,36 @@ def classify(
         bias = np.zeros(weight.shape[1]) + classifier.intercept_
         scores = graph.add("Add", graph.add("MatMul", numbers, weight), bias)
         return Ends(scores, Linear(numbers, weight, bias)), "decision_function"
+    if isinstance(classifier, SVC | NuSVC):
+        return Ends(_votes(classifier, numbers, len(inputs), graph)), "decision_function"
     part = transformers.translate(classifier, len(inputs))
     ends = attach(graph, part.model, part.feeds(graph, numbers))
-    if hasattr(classifier, "predict_proba"):
-        return ends, "predict_proba"
-    if isinstance(classifier, SVC | NuSVC) and len(classifier.classes_) == 2:
-        # ONNX Runtime gives the second class's score first.
-        ends = Ends(graph.add("Gather", ends.scores, [0], axis=1))
-    return ends, "decision_function"
+    return ends, "predict_proba" if hasattr(classifier, "predict_proba") else "decision_function"
+
+
+def _votes(svc: Any, numbers: str, width: int, graph: Graph) -> str:
+    """An SVC predicts by its decision function, with which its probabilities can disagree."""
+    svc = copy.copy(svc)
+    svc._probA = svc._probB = np.empty(0)
+    part = transformers.translate(svc, width)
+    scores = attach(graph, part.model, part.feeds(graph, numbers)).scores
+    if len(svc.classes_) == 2:  # ONNX Runtime gives the second class's score first.
+        return graph.add("Gather", scores, [0], axis=1)
+    if svc.break_ties:
+        return scores
+    # A score is a count of votes, give or take a third, and of equal counts the first wins.
+    # The winner's extra vote puts it on top.
+    winner = graph.add("ArgMax", graph.add("Round", scores), axis=1)
+    is_winner = graph.add("Equal", winner, np.arange(len(svc.classes_)))
+    return graph.add("Add", scores, graph.add("CastLike", is_winner, scores))
+
+
+def link_of(classifier: Any) -> Callable[[Floats], Floats] | None:
+    """From the scores of `classify` to the classifier's own, where those differ."""
+    is_svc = isinstance(classifier, SVC | NuSVC)
+    if not is_svc or len(classifier.classes_) == 2 or classifier.break_ties:
+        return None
+    return lambda scores: scores - np.eye(scores.shape[1])[scores.argmax(axis=1)]
 
 
 def boosted_histograms(model: Any, inputs: Sequence[TensorColumn], columns: ColumnTracer) -> str:

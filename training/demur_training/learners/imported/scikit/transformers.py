@@ -21,7 +21,7 @@ from sklearn.utils import get_tags
 from demur.base.arrays import Flags, Floats
 from demur_training.export.graph import ML_DOMAIN, OPSET, Graph
 from demur_training.export.torch_export import quiet
-from demur_training.learners.imported.column_tracer import ColumnTracer, TensorColumn
+from demur_training.learners.imported.column_tracer import ColumnTracer, TensorColumn, precision
 from demur_training.learners.imported.converted import refusal
 from demur_training.learners.imported.graphs import Session, ports
 
@@ -61,7 +61,12 @@ def transform(
             return _impute(step, inputs, columns)
         case _ if isinstance(step, _ENCODERS):
             return encode(step, inputs, columns)
-    arithmetic = _as_arithmetic(step, columns.precision)
+        case preprocessing.FunctionTransformer() if step.func in _FUNCTIONS:
+            tensor = columns.matrix(inputs)
+            for operator, *operands in _FUNCTIONS[step.func]:
+                tensor = columns.graph.add(operator, tensor, *operands)
+            return [TensorColumn(tensor, at, precision([each])) for at, each in enumerate(inputs)]
+    arithmetic = _as_arithmetic(step, precision(inputs))
     if arithmetic is not None:
         return _calculate(arithmetic, inputs, columns)
     part = translate(step, len(inputs))
@@ -87,21 +92,19 @@ def _side_by_side(
     return outputs
 
 
-def _as_arithmetic(step: Any, precision: DTypeLike) -> _Arithmetic | None:
+def _as_arithmetic(step: Any, dtype: DTypeLike) -> _Arithmetic | None:
     """Follow scikit-learn's own order of operations, so that the rounding is the same."""
     match step:
         case preprocessing.StandardScaler():
             centre, scale = step.mean_ if step.with_mean else None, step.scale_
             if _STANDARD_SCALER_ROUNDS:
-                centre, scale = (x if x is None else x.astype(precision) for x in (centre, scale))
+                centre, scale = (x if x is None else x.astype(dtype) for x in (centre, scale))
         case preprocessing.RobustScaler():
             centre, scale = step.center_, step.scale_
         case preprocessing.MaxAbsScaler() if not getattr(step, "clip", False):
             centre, scale = None, step.scale_
         case preprocessing.MinMaxScaler(clip=False):
             return [("Mul", step.scale_), ("Add", step.min_)]
-        case preprocessing.FunctionTransformer():
-            return _FUNCTIONS.get(step.func)
         case _:
             return None
     return [each for each in (("Sub", centre), ("Div", scale)) if each[1] is not None]
@@ -110,20 +113,23 @@ def _as_arithmetic(step: Any, precision: DTypeLike) -> _Arithmetic | None:
 def _calculate(
     arithmetic: _Arithmetic, inputs: Sequence[TensorColumn], columns: ColumnTracer
 ) -> list[TensorColumn]:
-    graph, precision = columns.graph, columns.precision
-    tensor = graph.cast(columns.matrix(inputs), precision)
-    for operator, *operands in arithmetic:
+    graph, dtype = columns.graph, precision(inputs)
+    tensor = graph.cast(columns.matrix(inputs), dtype)
+    for operator, operand in arithmetic:
         # As NumPy does in place: in the wider of the two types, and then rounded.
-        wider = np.result_type(precision, *operands)
-        constants = (np.asarray(each, wider) for each in operands)
-        tensor = graph.cast(graph.add(operator, graph.cast(tensor, wider), *constants), precision)
-    return columns.of(graph.cast(tensor, float), len(inputs))
+        wider = np.result_type(dtype, operand)
+        tensor = graph.add(operator, graph.cast(tensor, wider), np.asarray(operand, wider))
+        tensor = graph.cast(tensor, dtype)
+    return columns.of(graph.cast(tensor, float), len(inputs), dtype)
 
 
 def _impute(
     imputer: Any, inputs: Sequence[TensorColumn], columns: ColumnTracer
 ) -> list[TensorColumn]:
     graph, mark, fills = columns.graph, imputer.missing_values, imputer.statistics_.tolist()
+    dtype = precision(inputs)
+    if getattr(imputer, "_fill_dtype", None) == np.float32:  # From 1.8 on, whatever comes later.
+        fills = imputer.statistics_.astype(np.float32).tolist()
 
     def with_gaps(places: Sequence[int]) -> tuple[str, str]:
         numbers = columns.matrix([inputs[at] for at in places])
@@ -139,11 +145,13 @@ def _impute(
     if numeric:
         numbers, gaps = with_gaps(numeric)
         filled = graph.add("Where", gaps, np.array([fills[at] for at in numeric], float), numbers)
-        outputs.update(zip(numeric, columns.of(filled, len(numeric)), strict=True))
+        outputs.update(zip(numeric, columns.of(filled, len(numeric), dtype), strict=True))
     flagged = imputer.indicator_.features_.tolist() if imputer.add_indicator else []
     if set(flagged) & set(text):
         raise refusal("a SimpleImputer with add_indicator cannot be converted for text")
-    flags = columns.of(graph.cast(with_gaps(flagged)[1], float), len(flagged)) if flagged else []
+    flags = []
+    if flagged:
+        flags = columns.of(graph.cast(with_gaps(flagged)[1], float), len(flagged), np.bool_)
     return [outputs[at] for at in kept] + flags
 
 
@@ -151,7 +159,7 @@ def encode(
     encoder: Any, inputs: Sequence[TensorColumn], columns: ColumnTracer
 ) -> list[TensorColumn]:
     """An encoder of categories becomes a table of what it gives for each, made by running it."""
-    graph = columns.graph
+    graph, dtype = columns.graph, getattr(encoder, "dtype", np.float64)
     [usual] = _run(encoder, 0, encoder.categories_[0][:1])
     outputs: dict[int, TensorColumn] = {}
     for position, column in enumerate(inputs):
@@ -165,7 +173,7 @@ def encode(
         own = [at for at in range(len(usual)) if changes[at] or (is_last and at not in outputs)]
         if own:
             tensor = graph.cast(graph.add("Gather", _compact(table[:, own]), codes), float)
-            outputs.update(zip(own, columns.of(tensor, len(own)), strict=True))
+            outputs.update(zip(own, columns.of(tensor, len(own), dtype), strict=True))
     return [outputs[at] for at in range(len(usual))]
 
 
