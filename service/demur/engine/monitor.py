@@ -162,7 +162,8 @@ class Monitor:
             return await storage.call(count, _COUNTING_SECONDS)
 
         storage, deployment = self._storage, self._reconciler.deployment
-        now, oldest = datetime.now(UTC), storage.retention.kept_since()
+        # An outcome may fall due after its input has expired.
+        now, oldest = datetime.now(UTC), storage.retention.kept_since() - self._time_to_audit
         await self._count_backlog()
         self._counts, self._last_day = await since(oldest), await since(max(oldest, now - _DAY))
         self._classes = await self._count_classes(deployment, oldest)

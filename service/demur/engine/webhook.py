@@ -30,6 +30,7 @@ _LEASE_SECONDS = _REPLY_SECONDS + _ROUND_SECONDS + 4
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 60
 _EVENTS_A_ROUND = 200
+_RENEWAL_SECONDS = 3600  # Of the outbox, which is deleted if nobody seems to deliver from it.
 
 
 class Webhook:
@@ -53,9 +54,12 @@ class Webhook:
         trust_env = not is_loopback(httpx.URL(self._url).host)
         try:
             async with httpx.AsyncClient(trust_env=trust_env, timeout=None) as http:
-                failures = 0
+                failures, renewed_at = 0, time.monotonic()
                 while True:
                     with suppress(DatabaseError):
+                        if time.monotonic() > renewed_at + _RENEWAL_SECONDS:
+                            await self._storage.call(self._storage.events.open_outbox)
+                            renewed_at = time.monotonic()
                         failures = await self._take_turn(http, failures)
                     await asyncio.sleep(_POLL_SECONDS)
         finally:

@@ -10,7 +10,7 @@ from demur.contract.decision_ids import earliest_id, time_of
 from demur.contract.quality import Backlog
 from demur.inputs.kind import KeptInput
 from demur.selection.reviewed import LoggedCase
-from demur.store.database import Database, rows_with
+from demur.store.database import Database, by_decision, rows_with
 from demur.store.decisions import DecisionRow
 from demur.store.events import Events
 from demur.store.opinions import read_histories
@@ -62,13 +62,13 @@ class Cases:
         self._logged = select().select_from(with_labels).where(decisions.c.name == name)
 
     def add(
-        self, cases: Sequence[NewCase], since: datetime, dropped: int, *, are_told: bool
+        self, cases: Sequence[NewCase], since: datetime, dropped: int, *, is_late: bool
     ) -> set[str]:
         """Log and queue the cases, and return the ids of those that found no room.
 
-        Safe to repeat. `since` is the time of the oldest case that has not expired, and `dropped`
-        counts others that were lost on the way here. If no caller has been told of these yet, none
-        can have a label.
+        `since` is the time of the oldest case that has not expired, and `dropped` counts others
+        that were lost on the way here. A write `is_late` if something may have overtaken it: an
+        earlier try, or a label or an erasure from a caller who has had the reply.
         """
         name, insert = self._name, self._database.insert
         size = sum(_RECORD_BYTES + case.input_bytes for case in cases)
@@ -77,42 +77,48 @@ class Cases:
             if not has_room:
                 add_to_totals(connection, name, lost=len(cases) + dropped)
                 return {case.row.decision_id for case in cases}
+            late = [case.row.decision_id for case in cases] if is_late else []
+            logged = by_decision(connection, name, decisions.c.lost, late)
+            reviewed = by_decision(connection, name, labels.c.reviewed, late)
+            erased = by_decision(connection, name, inputs.c.size, late)
             first = self._originals(connection, cases, since)
-            is_labelled = self._labelled_ahead(connection, cases) if are_told else {}
             room = (self._max_input_bytes or 0) - read_totals(connection, name).input_bytes
             rows: list[tuple[object, ...]] = []
             kept, waiting, repeats, lost = [], [], [], set()
             for row, key, input in cases:
                 id = row.decision_id
-                if key in first and id not in is_labelled:
+                if id in logged:
+                    continue
+                if id in erased:
+                    key = input = None
+                elif key in first and id not in reviewed:
                     rows.append((*row, None, first[key], None))
                     repeats.append((row, first[key]))
+                    continue
                 elif self._max_input_bytes and (input is None or len(input.content) > room):
                     rows.append((*row, None, None, True))
                     lost.add(id)
-                else:
-                    rows.append((*row, key, None, None))
-                    if key:
-                        first[key] = id
-                    if input:
-                        kept.append((name, id, len(input.content), *input))
-                        room -= len(input.content)
-                    if not is_labelled.get(id):
-                        waiting.append((name, id, input is not None))
-            if not insert(connection, decisions, rows):
-                return lost  # An earlier try has stored them.
-            if insert(connection, inputs, kept) < len(kept):
-                kept, waiting = self._without_erased(connection, kept, waiting)
-            add_to_totals(
-                connection,
-                name,
-                waiting=insert(connection, queue, waiting),
-                input_bytes=sum(size for _, _, size, *_ in kept),
-                lost=len(lost) + dropped,
-            )
-            if repeats:
-                self._share_labels(connection, repeats)
-        return lost
+                    continue
+                rows.append((*row, key, None, None))
+                if key:
+                    first[key] = id
+                if input:
+                    kept.append((name, id, len(input.content), *input))
+                    room -= len(input.content)
+                if reviewed.get(id) is None:
+                    waiting.append((name, id, input is not None))
+            if insert(connection, decisions, rows):  # Unless a later try has stored them.
+                insert(connection, inputs, kept)
+                add_to_totals(
+                    connection,
+                    name,
+                    waiting=insert(connection, queue, waiting),
+                    input_bytes=sum(size for _, _, size, *_ in kept),
+                    lost=len(lost) + dropped,
+                )
+                if repeats:
+                    self._share_labels(connection, repeats)
+        return lost | {id for id, was_lost in logged.items() if was_lost}
 
     def backlog(self, since: datetime) -> Backlog:
         oldest = select(queue.c.decision_id).filter_by(name=self._name).order_by("decision_id")
@@ -173,24 +179,6 @@ class Cases:
             for row in found
             if row.decision_id > earliest_id(since) and (row.is_whole or not self._max_input_bytes)
         }
-
-    def _labelled_ahead(self, connection: Connection, cases: Sequence[NewCase]) -> dict[str, bool]:
-        """The cases whose label has overtaken them, and whether it is more than a complaint."""
-        id = labels.c.decision_id
-        query = select(id, labels.c.reviewed.is_not(None)).where(labels.c.name == self._name)
-        ids = [case.row.decision_id for case in cases]
-        return {row[0]: row[1] for row in rows_with(connection, query, id, ids)}
-
-    def _without_erased(
-        self, connection: Connection, kept: list[Any], waiting: list[Any]
-    ) -> tuple[list[Any], list[Any]]:
-        id = inputs.c.decision_id
-        query = select(id).where(inputs.c.name == self._name, ~is_kept)
-        erased = {row[0] for row in rows_with(connection, query, id, [row[1] for row in kept])}
-        return (
-            [row for row in kept if row[1] not in erased],
-            [(name, id, has_input and id not in erased) for name, id, has_input in waiting],
-        )
 
     def _share_labels(
         self, connection: Connection, repeats: Sequence[tuple[DecisionRow, str]]

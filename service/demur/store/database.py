@@ -14,6 +14,7 @@ from typing import Any
 from platformdirs import user_state_path
 from sqlalchemy import (
     URL,
+    Column,
     ColumnElement,
     Connection,
     Engine,
@@ -24,6 +25,7 @@ from sqlalchemy import (
     exc,
     inspect,
     make_url,
+    select,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
@@ -186,6 +188,17 @@ def rows_with(
     ordered = sorted(set(values))
     for start in range(0, len(ordered), MAX_ROWS):
         yield from connection.execute(query.where(column.in_(ordered[start : start + MAX_ROWS])))
+
+
+def by_decision(
+    connection: Connection, name: str, column: Column[Any], decision_ids: Collection[str]
+) -> dict[str, Any]:
+    """The column's value for each of these decisions that has a row in its table."""
+    if not decision_ids:
+        return {}
+    id = column.table.c.decision_id
+    query = select(id, column).where(column.table.c.name == name)
+    return {row[0]: row[1] for row in rows_with(connection, query, id, decision_ids)}
 
 
 def cause(error: BaseException) -> str:

@@ -77,6 +77,7 @@ class History(list[Entry]):
             return False
         own = [entry for entry in self if not item.reviewer or entry.reviewer == item.reviewer]
         has_seen = has_asked or any(each.assisted for each in own if item.reviewer)
+        has_withdrawn = bool(item.reviewer and own) and not History(own).live
         entry = Entry(
             len(self) + 1,
             item.label,
@@ -85,7 +86,7 @@ class History(list[Entry]):
             item.source,
             item.assisted or (has_seen and item.label is not None),
             time,
-            opinion=has_turn or not self.reviews,
+            opinion=has_turn or not self.reviews or (has_withdrawn and own[0].opinion),
             taken_back=False,
             key=item.key,
         )

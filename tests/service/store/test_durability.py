@@ -16,6 +16,7 @@ import httpx
 import pytest
 
 from demur import Client
+from demur.base.errors import DatabaseError
 from demur.contract import decision_ids
 from demur.contract.decision_ids import new_id
 from demur.store import retention, tables
@@ -72,6 +73,23 @@ def test_a_reply_says_so_if_its_case_is_not_safe(tmp_path):
             decisions = decide(client, ROWS[:1]) + decide(client, ROWS[1:2])
         assert [each["queued"] for each in decisions] == [False, False]
         assert all(state(client, d) == "pending" and has_input(client, d) for d in decisions)
+
+
+def test_a_commit_whose_reply_is_lost_counts_its_cases_once(database):
+    def add_in_silence(*arguments, **options):
+        add(*arguments, **options)
+        raise DatabaseError("no reply")
+
+    with served_here(database, keep_inputs=True, coverage=0, max_kept_bytes=1000) as client:
+        cases = client.engine.storage.cases
+        add, cases.add = cases.add, add_in_silence
+        decisions = decide(client, ROWS[:3]) + decide(client, ROWS[3:20])
+        cases.add = add
+        lost = [state(client, each) for each in decisions].count("lost")
+        with client.engine.storage.database.transaction() as connection:
+            [totals] = connection.execute(tables.totals.select())
+            sizes = [row.size for row in connection.execute(tables.inputs.select())]
+    assert (totals.input_bytes, totals.lost, totals.waiting) == (sum(sizes), lost, 20 - lost)
 
 
 def test_a_full_store_refuses_new_cases_and_evicts_none(database):

@@ -16,6 +16,7 @@ from demur import Client
 from demur.base.errors import SettingsError
 from demur.engine import webhook
 from demur.engine.settings import Settings
+from demur.store import retention
 from in_process import served_here
 from programs import nginx
 from running import ROOT, decide, logged, metric, wait_until
@@ -158,6 +159,28 @@ def test_a_webhook_that_fails_loses_nothing_through_a_restart(database, monkeypa
             wait_until(lambda: metric(one, "demur_webhook_lag_seconds") == 0)
             feed = one.get("/labels").json()["labels"]
     assert [(e["type"], e["data"]) for e in receiver.taken] == [("case.labelled", e) for e in feed]
+
+
+def test_the_webhook_outlives_a_quiet_month(monkeypatch):
+    monkeypatch.setattr(retention, "_ABANDONED_WEBHOOK_DAYS", 1 / 86_400)
+    monkeypatch.setattr(webhook, "_RENEWAL_SECONDS", 0.1)
+    with (
+        listening(receiver := Receiver()) as url,
+        served_here(coverage=0, webhook_url=url, webhook_secret=SECRET) as client,
+    ):
+        time.sleep(1.1)
+        client.engine.storage.retention.expire()
+        give(client, "late", decision_id=ask(client, "A")["decision_id"])
+        wait_until(lambda: receiver.taken, 10)
+
+
+def test_an_outcome_that_comes_when_it_is_due_counts_after_the_inputs_have_gone():
+    periods = {"retention_days": 1e-6, "label_retention_days": 1}
+    with served_here(policy='{"coverage": 1, "audit_rate": 1}', **periods) as client:
+        id = ask(client, "A")["decision_id"]
+        wait_until(lambda: client.get(f"/decisions/{id}/label").json()["state"] == "expired")
+        give(client, "late", id="A").raise_for_status()
+        assert client.get("/quality").json()["audited"]["labelled"] == 1
 
 
 def test_the_webhook_tells_of_a_case_that_expires():

@@ -73,6 +73,15 @@ def test_after_an_undo_the_case_is_held_and_a_late_label_replaces_none(database,
         assert len(client.get(f"/decisions/{a}").json()["labels"]) == 4
 
 
+def test_a_label_that_follows_an_undo_is_still_one_opinion():
+    with served_here(coverage=0, second_opinion=1) as client:
+        [id] = referrals(client)
+        for reviewer, label in [("ana", "late"), ("bo", "repaid"), ("cy", "repaid")]:
+            give(client, id, label, reviewer)
+        give(client, id, None, "ana")
+        assert give(client, id, "defaulted", "ana") == "repaid"
+
+
 def test_asking_for_the_guess_is_remembered_by_the_service():
     with served_here(coverage=0) as client:
         [id] = referrals(client)

@@ -174,8 +174,9 @@ class DecisionLog(Observer):
     async def _write_cases(self, cases: Sequence[NewCase]) -> None:
         storage, losses = self._storage, self._uncounted_losses
         are_told = any(case.row.decision_id not in self._unconfirmed for case in cases)
+        is_late = are_told or self._cases.is_stuck
         since = storage.retention.kept_since()
-        add = partial(storage.cases.add, cases, since, losses, are_told=are_told)
+        add = partial(storage.cases.add, cases, since, losses, is_late=is_late)
         lost = await storage.call(add)
         self._uncounted_losses -= losses
         for case in cases:
