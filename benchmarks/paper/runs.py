@@ -14,7 +14,7 @@ from demur.base.arrays import Indices
 from demur.selection.quality import auarc, ece
 from demur_training.data.examples import join
 from demur_training.data.splits import Fold, Roles, Sources, assign_roles
-from demur_training.data.temperature import fit_temperature
+from demur_training.data.temperature import best_scale
 from demur_training.learners.neural.checkpoints import Checkpoints
 from demur_training.learners.neural.learner import NeuralLearner
 from demur_training.learners.neural.methods.method import dropout_variance
@@ -91,9 +91,7 @@ def _measure(learned: Learned, known: Tensor, test: Indices, problem: Problem) -
     validation = torch.from_numpy(
         np.concatenate([fit.predict(fit.rows.validation).logits for fit in held_out])
     )
-    scale, _ = fit_temperature(
-        validation.numpy(), np.zeros(validation.shape), validation_labels.numpy()
-    )
+    scale, _ = best_scale(validation.numpy(), validation_labels.numpy())
 
     raw = learned.fits[-1].predict(test)
     assert raw.weight is not None

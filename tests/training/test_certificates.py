@@ -72,7 +72,7 @@ def split(frame, **options):
     paths, options = Paths(frame), TrainingOptions(target="label", **options)
     dataset = paths.read_training(options)
     divided = divide(paths, dataset, table_schema(dataset, options), options, Path("out"))
-    data, held = divided.data, divided.roles.split.calibration
+    data, held = divided.examples, divided.roles.split.calibration
     sides = (frame.iloc[data.rows[places]] for places in (divided.roles.pool, held))
     return *sides, related(data.clusters[held])
 

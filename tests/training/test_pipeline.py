@@ -56,7 +56,7 @@ def test_a_new_learner_becomes_a_bundle_that_abstains(tmp_path):
     paths, options = Paths(write_csv(tmp_path / "t.csv", rows)), Options(target="side")
     dataset, out = paths.read_training(options), tmp_path / "out"
     schema = infer_schema(dataset, print, ColumnChoices())
-    data = prepare(paths, dataset, schema, options, out)
+    data = prepare(dataset, schema, options, out)
     learned = build_bundle(Discriminant(data.examples), data, out)
     assert [len(fit.rows.validation) for fit in learned.fits] == [153] * 5 + [0]
 

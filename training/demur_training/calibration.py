@@ -45,13 +45,8 @@ def calibrated_bundle(
     classifier: bytes,
     u_scorer: bytes,
     quantised: bytes | None = None,
-    *,
-    examples: bool,
 ) -> tuple[Bundle, Callable[[Bundle], str]]:
-    """Score the calibration cases. Return the new bundle, and the function that renders its report.
-
-    With `examples`, the report shows some of the user's data.
-    """
+    """Score the calibration cases. Return the new bundle, and what renders its report."""
     every, roles = data.examples, data.roles
     rows = roles.split.calibration
 
@@ -69,8 +64,11 @@ def calibrated_bundle(
         bundle = replace(bundle, quantised=Quantised(quantised, score(quantised)))
     outcomes = bundle.on_cpu.calibration
     _explain_unfamiliar(data, outcomes.unfamiliar)
-    scored = ScoredData(data.calibration_source, every.rows[rows], outcomes, every.digests[rows])
-    return bundle, lambda stored: render_report(stored.on_cpu, scored, examples=examples)
+    source = replace(every.dataset, path=data.datasets.to_calibrate_on.path)
+    scored = ScoredData(source, every.rows[rows], outcomes, every.digests[rows])
+    return bundle, lambda stored: render_report(
+        stored.on_cpu, scored, examples=data.options.examples
+    )
 
 
 def _explain_unfamiliar(data: Prepared, unfamiliar: Flags) -> None:

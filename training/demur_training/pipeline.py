@@ -21,10 +21,8 @@ from demur.inputs import columns_of
 from demur.runtime.devices import DeviceName
 from demur_training.calibration import calibrated_bundle
 from demur_training.data.options import Options, TrainingOptions, as_path
-from demur_training.data.preparation import Paths, Prepared, divide, prepare, table_schema
+from demur_training.data.preparation import Paths, Prepared, divide, table_schema
 from demur_training.learners.ensemble import Ensemble
-from demur_training.learners.imported.converted import WrapArguments
-from demur_training.learners.imported.learner import ImportedLearner
 from demur_training.learners.imported.model import import_model, read_arguments
 from demur_training.learners.learner import Learner
 from demur_training.learners.neural.image import image_architecture
@@ -75,18 +73,16 @@ def train(
     """
     options = TrainingOptions.checked(**locals())
     paths = Paths.given(data, validation, unlabeled, add)
-    return train_on(paths, options, as_path("out", out), examples=examples, device=device)
+    return train_on(paths, options, as_path("out", out), device)
 
 
-def train_on(
-    paths: Paths, options: TrainingOptions, out: Path, *, examples: bool, device: DeviceName
-) -> Path:
+def train_on(paths: Paths, options: TrainingOptions, out: Path, device: DeviceName) -> Path:
     check_method(options.method, has_unlabeled=paths.unlabeled is not None)
     check_destination(out)
     with training_device(device) as where, _disk_errors(out):
         network, prepared = set_up_training(paths, options, out, where)
         learner = with_companions(network, prepared, trees=options.trees)
-        build_bundle(learner, prepared, out, show_examples=examples)
+        build_bundle(learner, prepared, out)
         network.job.checkpoints.remove()
     return out
 
@@ -118,8 +114,7 @@ def wrap(
     folder = _new_folder() if out is None else as_path("out", out)
     check_destination(folder)
     given = read_arguments(data, options, preprocess=preprocess, classes=classes, missing=missing)
-    learner, prepared = set_up_wrapping(model, given, folder)
-    build_bundle(learner, prepared, folder, show_examples=examples)
+    build_bundle(*import_model(model, given, folder), folder)
     return folder
 
 
@@ -131,7 +126,7 @@ def set_up_training(
     if dataset.columns:
         schema = table_schema(dataset, options)
         divided = divide(paths, dataset, schema, options, out, keep=options.keep)
-        schema = without_useless_text(schema, divided.data, divided.roles.pool, options.text)
+        schema = without_useless_text(schema, divided.examples, divided.roles.pool, options.text)
         architecture = table_architecture(schema, dataset, options)
     else:  # The network decides how images are read.
         architecture = image_architecture(dataset, options, paths.validation is not None)
@@ -157,28 +152,14 @@ def with_companions(network: Learner, data: Prepared, *, trees: bool) -> Learner
     return Ensemble(members) if len(members) > 1 else network
 
 
-def set_up_wrapping(
-    model: object, given: WrapArguments, out: Path
-) -> tuple[ImportedLearner, Prepared]:
-    """Convert a model, and prepare the data for it."""
-    imported = import_model(model, given)
-    dataset, schema = imported.dataset, imported.converted.schema
-    keep = list(dataset.columns)  # What the model reads is not ours to question.
-    paths, options = Paths(dataset.source), given.options
-    data = prepare(paths, dataset, schema, options, out, keep=keep, existing=imported.existing)
-    return ImportedLearner(imported, data), data
-
-
-def build_bundle(
-    learner: Learner, data: Prepared, out: Path, *, show_examples: bool = False
-) -> Learned:
+def build_bundle(learner: Learner, data: Prepared, out: Path) -> Learned:
     """Take any learner through the steps after preparation, and write its bundle to `out`."""
     examples, roles = data.examples, data.roles
     learned = learn(learner, examples, roles, data.options.seed)
 
     logger.info("Exporting to ONNX, checking and calibrating")
     graphs = export_graphs(learned, examples)
-    bundle, report = calibrated_bundle(data, learner.settings, *graphs, examples=show_examples)
+    bundle, report = calibrated_bundle(data, learner.settings, *graphs)
     learner.check_served(roles.split.calibration, bundle.calibration.predicted)
     if learner.keeps_predictions:  # It learned nothing from these labels, so none can be mended.
         write_bundle(bundle, out, report)

@@ -122,4 +122,4 @@ def retrain(
         if role in served.data and given is None:
             name = served.data[role].name
             logger.warning("The served model was trained with --%s %s; this one is not", role, name)
-    train_on(paths, options, out, examples=False, device=device)
+    train_on(paths, options, out, device)

@@ -177,15 +177,14 @@ def wrap(
             from demur_training.data.options import Options
             from demur_training.scores import wrap_scores
 
-        wrap_scores(scores, out, Options.checked(**arguments), keep=keep or (), examples=examples)
-        print_new_bundle(out)
-        return
-    if model is None or data is None or keep:
-        raise SettingsError("give a MODEL and DATA, or else --scores FILE, which --keep goes with")
-    with needs_train_extra("demur wrap"):
-        from demur_training import pipeline
+        wrap_scores(scores, out, Options.checked(**arguments), keep=keep or ())
+    elif model and data and not keep:
+        with needs_train_extra("demur wrap"):
+            from demur_training import pipeline
 
-    pipeline.wrap(**arguments)
+        pipeline.wrap(**arguments)
+    else:
+        raise SettingsError("give a MODEL and DATA, or else --scores FILE, which --keep goes with")
     print_new_bundle(out)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import JsonValue
@@ -70,20 +70,9 @@ class Paths:
 
     def read_training(self, options: Options) -> Dataset:
         """Read the training data, whose schema is not yet known."""
-        source = self.training if self.validation is None else self.validation
-        is_folder = isinstance(source, Path) and source.is_dir() and holds_images(source)
-        if options.split == "ordered" and is_folder:
-            raise SettingsError(
-                "a folder has no order; for --split ordered, list the images in a CSV"
-            )
-        return read_for_training(
-            self.training,
-            options.target,
-            has_header=options.has_header,
-            drop=options.drop,
-            group=options.group,
-            category=options.category if isinstance(options, TrainingOptions) else (),
-        )
+        check_has_order(self.training if self.validation is None else self.validation, options)
+        category = options.category if isinstance(options, TrainingOptions) else ()
+        return read_as_told(self.training, options, category=category)
 
     def read_others(self, training: Dataset, schema: InputSchema, options: Options) -> Datasets:
         """Read the rest as a model of this schema would."""
@@ -106,6 +95,18 @@ class Paths:
         return Datasets(training, validation, unlabeled, added, calibration)
 
 
+def read_as_told(source: Source, options: Options, **more: Any) -> Dataset:
+    """`read_for_training`, with the options that `train` and `wrap` share."""
+    told = options.model_dump(include={"target", "has_header", "drop", "group"})
+    return read_for_training(source, **told, **more)
+
+
+def check_has_order(source: Source, options: Options) -> None:
+    is_folder = isinstance(source, Path) and source.is_dir() and holds_images(source)
+    if options.split == "ordered" and is_folder:
+        raise SettingsError("a folder has no order; for --split ordered, list the images in a CSV")
+
+
 @dataclass(frozen=True)
 class ExistingModel:
     """The classes of a model that is already trained. Its schema's categories are kept too."""
@@ -115,19 +116,33 @@ class ExistingModel:
 
 
 @dataclass(frozen=True)
-class Prepared:
-    """All the examples, where each came from, and what it is for."""
+class Divided:
+    """All the examples, where each came from, and what it is for. The schema may still change."""
 
     datasets: Datasets
     options: Options
-    examples: Examples
+    examples: Inspected
     sources: Sources
     roles: Roles
     training_inputs: int  # The first so many examples are the training file's, copies included.
 
-    @property
-    def calibration_source(self) -> Dataset:
-        return replace(self.examples.dataset, path=self.datasets.to_calibrate_on.path)
+    def encode(self, schema: InputSchema, *, keeps_categories: bool = False) -> "Prepared":
+        examples = self.examples
+        if not isinstance(examples, Examples):  # Tensors too large for memory are made already.
+            # From the pool alone, so that calibration cases meet the schema as new inputs will.
+            dataset, pool = examples.dataset, examples.rows[self.roles.pool].tolist()
+            narrowed = narrow_schema(schema, dataset, pool)
+            schema = _same_categories(narrowed, schema) if keeps_categories else narrowed
+            examples = encode_examples(examples, with_group(schema, dataset))
+        fields: dict[str, Any] = vars(self) | {"examples": examples}
+        return Prepared(**fields)
+
+
+@dataclass(frozen=True)
+class Prepared(Divided):
+    """The same, with their tensors."""
+
+    examples: Examples
 
     def manifest(self, **settings: JsonValue) -> Manifest:
         """Describe the data and the options, with any further `settings`."""
@@ -157,38 +172,6 @@ class Prepared:
         )
 
 
-@dataclass(frozen=True)
-class Divided:
-    """Checked examples that have their roles, while the schema may still change."""
-
-    datasets: Datasets
-    options: Options
-    data: Inspected
-    sources: Sources
-    roles: Roles
-    training_inputs: int
-    on_disk: DiskArray | None  # The tensors, where they are too large for memory.
-    warnings: list[tuple[InputWarning, ...]]  # Of those.
-
-    def encode(self, schema: InputSchema, *, keeps_categories: bool = False) -> Prepared:
-        data = self.data
-        if self.on_disk is not None:
-            examples = Examples(
-                **vars(data),
-                tensors=self.on_disk,
-                warnings=self.warnings,
-                texts=[None] * len(data),
-            )
-        else:
-            # From the pool alone, so that calibration cases meet the schema as new inputs will.
-            narrowed = narrow_schema(schema, data.dataset, data.rows[self.roles.pool].tolist())
-            schema = _same_categories(narrowed, schema) if keeps_categories else narrowed
-            examples = encode_examples(data, with_group(schema, data.dataset))
-        return Prepared(
-            self.datasets, self.options, examples, self.sources, self.roles, self.training_inputs
-        )
-
-
 def table_schema(dataset: Dataset, options: TrainingOptions) -> TableSchema:
     """Choose the columns and their types, without a look at the labels."""
     if options.backbone or options.image_size:
@@ -202,17 +185,15 @@ def table_schema(dataset: Dataset, options: TrainingOptions) -> TableSchema:
 
 
 def prepare(
-    paths: Paths,
-    training: Dataset,
+    dataset: Dataset,
     schema: InputSchema,
     options: Options,
     out: Path,
-    *,
-    keep: Sequence[str] = (),
     existing: ExistingModel | None = None,
 ) -> Prepared:
-    """Divide and encode the data, for a schema that is settled."""
-    divided = divide(paths, training, schema, options, out, keep=keep, existing=existing)
+    """Divide and encode one data set, for a schema that is settled."""
+    keep = list(dataset.columns) if existing else []  # What it reads is not ours to question.
+    divided = divide(Paths(dataset.source), dataset, schema, options, out, keep, existing)
     return divided.encode(schema, keeps_categories=existing is not None)
 
 
@@ -222,7 +203,6 @@ def divide(
     schema: InputSchema,
     options: Options,
     out: Path,
-    *,
     keep: Sequence[str] = (),
     existing: ExistingModel | None = None,
 ) -> Divided:
@@ -268,7 +248,9 @@ def divide(
     if existing:
         numbers = np.array([existing.class_of[name] for name in data.classes], np.int64)
         data = replace(data, classes=existing.classes, labels=numbers[data.labels])
-    return Divided(others, options, data, sources, roles, len(first), on_disk, warnings)
+    if on_disk is not None:
+        data = Examples(**vars(data), tensors=on_disk, warnings=warnings, texts=[None] * len(data))
+    return Divided(others, options, data, sources, roles, len(first))
 
 
 def _half(clusters: int) -> int:

@@ -31,3 +31,9 @@ def fit_temperature(
 
     best = minimize(loss_and_gradient, plain, jac=True, bounds=[(0.01, 100), (0, 100)])
     return float(best.x[0]), float(best.x[1])
+
+
+def best_scale(logits: NDArray[np.floating], labels: Indices) -> tuple[float, float]:
+    """Return the inverse temperature for logits alone, and their summed log loss at it."""
+    scale, _ = fit_temperature(logits, np.zeros_like(logits), labels)
+    return scale, -float(log_softmax(scale * logits, axis=1)[np.arange(len(labels)), labels].sum())

@@ -130,20 +130,34 @@ class Graph:
 
 
 class Session:
-    """Runs a graph on the CPU, on any number of rows."""
+    """Runs a graph on the CPU, on any number of rows.
+
+    ONNX Runtime's errors, which share no base class, become ours.
+    """
 
     def __init__(self, model: onnx.ModelProto | bytes) -> None:
         content = model if isinstance(model, bytes) else model.SerializeToString()
-        _, [self._session] = open_sessions([content], "cpu", threads=None)
+        try:
+            _, [self._session] = open_sessions([content], "cpu", threads=None)
+        except Exception as error:
+            raise BundleError(f"ONNX Runtime cannot load the model: {error}") from error
         self._inputs = [each.name for each in self._session.get_inputs()]
         self._outputs = [each.name for each in self._session.get_outputs()]
+        # A model of the user's may take only one size of batch, and that may be larger.
+        fixed = [size for size in self._session.get_inputs()[0].shape[:1] if isinstance(size, int)]
+        self._size = max([_ROWS_AT_ONCE, *fixed])
 
     def __call__(self, tensors: Tensors) -> Tensors:
         parts = []
-        for start in range(0, len(tensors[self._inputs[0]]), _ROWS_AT_ONCE):
-            feeds = {name: tensors[name][start : start + _ROWS_AT_ONCE] for name in self._inputs}
-            parts.append(self._session.run(self._outputs, feeds))
-        return dict(zip(self._outputs, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+        for start in range(0, len(tensors[self._inputs[0]]), self._size):
+            feeds = {name: tensors[name][start : start + self._size] for name in self._inputs}
+            try:
+                parts.append(self._session.run(self._outputs, feeds))
+            except Exception as error:
+                raise BundleError(f"the model fails in ONNX Runtime: {error}") from error
+        # Not every output of a user's model is an array of rows.
+        outputs = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        return dict(zip(self._outputs, outputs, strict=True))
 
 
 Step = Callable[[Graph, str], str]  # Adds nodes that read one tensor, and returns their output.

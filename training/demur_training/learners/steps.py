@@ -5,13 +5,12 @@ import math
 import numpy as np
 from numpy import float32
 from numpy.typing import DTypeLike
-from scipy.special import log_softmax
 
 from demur.base.arrays import Floats, Indices
 from demur.inputs import InputSchema, columns_of
 from demur.inputs.table.columns import CategoryColumn
 from demur_training.data.predictions import Singles
-from demur_training.data.temperature import fit_temperature
+from demur_training.data.temperature import best_scale
 from demur_training.export.graph import Graph, evaluate
 
 _MOST_CODES = 128  # A column's rarer categories raise no flag, and are left to the trees.
@@ -99,16 +98,9 @@ class AsLogits:
     @classmethod
     def of_probabilities(cls, probabilities: Floats | Singles, labels: Indices) -> "AsLogits":
         """Take the floor with the least log loss, each at its own best temperature."""
-
-        def loss(step: AsLogits) -> float:
-            logits = evaluate(step.add_to, probabilities)
-            factor, _ = fit_temperature(logits, np.zeros_like(logits), labels)
-            return -float(
-                log_softmax(factor * logits, axis=1)[np.arange(len(labels)), labels].sum()
-            )
-
-        outputs, dtype = probabilities.shape[1], probabilities.dtype
-        return min((cls(outputs, floor, dtype) for floor in _FLOORS), key=loss)
+        steps = [cls(probabilities.shape[1], floor, probabilities.dtype) for floor in _FLOORS]
+        losses = [best_scale(evaluate(step.add_to, probabilities), labels)[1] for step in steps]
+        return steps[np.argmin(losses)]
 
     def add_to(self, graph: Graph, scores: str) -> str:
         def constant(*values: float) -> Floats:

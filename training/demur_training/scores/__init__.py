@@ -8,30 +8,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from demur.bundle import check_destination, write_bundle
-from demur.data import read_for_training
 from demur.data.checks import ColumnChoices
 from demur.data.checks.groups import with_group
 from demur.inputs import TableSchema
 from demur_training.calibration import calibrated_bundle
 from demur_training.data.options import Options
-from demur_training.data.preparation import ExistingModel, Paths, prepare
+from demur_training.data.preparation import ExistingModel, prepare, read_as_told
 from demur_training.scores.columns import match_classes, read_scale
 from demur_training.scores.graphs import fit_graphs
 
 
-def wrap_scores(
-    path: Path, out: Path, options: Options, *, keep: Sequence[str] = (), examples: bool = False
-) -> None:
+def wrap_scores(path: Path, out: Path, options: Options, *, keep: Sequence[str] = ()) -> None:
     """Write a bundle from a table of scores and true labels. `keep` names columns to carry."""
     check_destination(out)
-    dataset = read_for_training(
-        path,
-        options.target,
-        has_header=options.has_header,
-        drop=options.drop,
-        group=options.group,
-        classes=(),
-    )
+    dataset = read_as_told(path, options, classes=())
     named = ColumnChoices(drop=options.drop, keep=keep).in_spelling_of(dataset)
     spare = {*named.drop, *named.keep, dataset.group}
     classes, names = match_classes(dataset, [name for name in dataset.columns if name not in spare])
@@ -45,7 +35,7 @@ def wrap_scores(
         dtype="float64",
     )
     existing = ExistingModel(classes, {name: index for index, name in enumerate(classes)})
-    data = prepare(Paths(path), dataset, schema, options, out, keep=names, existing=existing)
+    data = prepare(dataset, schema, options, out, existing)
     # With the whole scale for its range, and not the part that these rows happen to use.
     whole = replace(
         data.examples,
@@ -56,5 +46,5 @@ def wrap_scores(
 
     graphs = fit_graphs(scale, whole.tensors[pool], whole.labels[pool])
     settings = {"wrapped": "a model that sends only its scores"}
-    bundle, report = calibrated_bundle(data, settings, *graphs, examples=examples)
+    bundle, report = calibrated_bundle(data, settings, *graphs)
     write_bundle(bundle, out, report)

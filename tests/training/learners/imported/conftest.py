@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from demur_training.data.options import Options
-from demur_training.learners.imported.graphs import Session
+from demur_training.export.graph import Session
 from demur_training.learners.imported.model import convert, read_arguments
 from synthetic import loans, write_shapes
 

@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.base.arrays import Flags, Floats, Indices
+from demur.base.arrays import Flags, Floats, Indices, Tensors
 from demur.base.errors import BundleError, DataError, listing
 from demur.base.progress import track
 from demur.inputs import columns_of
 from demur.inputs.table.columns import MISSING_CODE
 from demur_training.data.examples import Examples
-from demur_training.learners.imported.converted import HANDLING, USE_SCORES, Answers, Converted
-from demur_training.learners.imported.graphs import HIDDEN, INPUT, SCORES, Session
+from demur_training.export.graph import Session
+from demur_training.learners.imported.converted import USE_SCORES, Answers, Converted
+from demur_training.learners.imported.graphs import INPUT, SCORES
 
 logger = logging.getLogger(__name__)
 
+_ROWS_AT_ONCE, _IMAGES_AT_ONCE = 512, 16
 _TOLERANCE = 1e-3  # Deep networks sum in another order, so their scores need some room.
 _TIE = 1e-6
 _FALSE_CODE = 2  # Of a column of booleans.
@@ -32,10 +34,13 @@ class Outputs:
     """What the model gives for the examples that it can answer."""
 
     examples: Indices
-    scores: NDArray[np.float32]  # (n, outputs)
-    hidden: NDArray[np.float32] | None  # (n, width)
+    tensors: Tensors  # The (n, outputs) SCORES, and perhaps the (n, width) HIDDEN.
     original: Answers
     are_probabilities: bool
+
+    @property
+    def scores(self) -> NDArray[np.float32]:
+        return self.tensors[SCORES]
 
     @property
     def predicted(self) -> Indices:
@@ -53,7 +58,7 @@ class Outputs:
 
 def run_both(converted: Converted, session: Session, examples: Examples) -> Outputs:
     """Run every example through the graph and the original, and raise if they differ."""
-    size = HANDLING[examples.dataset.kind].batch_size
+    size = _ROWS_AT_ONCE if examples.dataset.columns else _IMAGES_AT_ONCE
     batches = np.split(np.arange(len(examples)), range(size, len(examples), size))
     rows, ours, theirs = [], [], []
     for batch in track(batches, "Comparing with the original", len(batches)):
@@ -71,9 +76,7 @@ def run_both(converted: Converted, session: Session, examples: Examples) -> Outp
     joined = {name: np.concatenate([part[name] for part in ours]) for name in ours[0]}
     scores = joined[SCORES]
     are_shares = not converted.link and bool(np.abs(scores - 0.5).max() <= 0.5 + _TOLERANCE)
-    outputs = Outputs(
-        np.concatenate(rows), scores, joined.get(HIDDEN), Answers.join(theirs), are_shares
-    )
+    outputs = Outputs(np.concatenate(rows), joined, Answers.join(theirs), are_shares)
     _check_scores(outputs, converted, session, examples)
     check_predictions(outputs.by_class(scores).argmax(axis=1), outputs.examples, outputs, examples)
     _report_precision(outputs, converted, examples)
@@ -191,7 +194,8 @@ def _report_unanswered(examples: Examples, answered: Indices) -> None:
         f"has no answer for {len(rest):,} of {len(examples):,} inputs, first for "
         f"{examples.locate(rest[0])}"
     )
-    problem += HANDLING[examples.dataset.kind].unanswered
+    if examples.dataset.columns:
+        problem += "; it cannot take their missing values or unknown categories"
     if fields:
         problem += f" (see {listing(dict(fields.most_common()), limit=4)})"
     if len(rest) > _MAX_UNANSWERED * len(examples):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -42,11 +42,11 @@ def precision(columns: Sequence[TensorColumn]) -> type[np.floating[Any]]:
 def _typed_frame(dataset: Dataset) -> pd.DataFrame | None:
     """The user's own, or an empty one with the types of the data. None if it has no types."""
     frame: Any = dataset.frame
-    if frame is not None:
-        return frame if isinstance(frame, pd.DataFrame) else frame.head(0).to_pandas()
-    if dataset.path.suffix.lower() == ".parquet" and dataset.path.is_file():
-        return pyarrow.parquet.read_schema(dataset.path).empty_table().to_pandas()
-    return None
+    if frame is None and dataset.path.suffix.lower() == ".parquet" and dataset.path.is_file():
+        frame = pyarrow.parquet.read_schema(dataset.path).empty_table().to_pandas()
+    elif frame is not None and not isinstance(frame, pd.DataFrame):
+        frame = frame.head(0).to_pandas()
+    return cast("pd.DataFrame | None", frame)
 
 
 class ColumnTracer:

@@ -11,12 +11,10 @@ from numpy.typing import NDArray
 from demur.base.arrays import Floats, Indices
 from demur.base.errors import SettingsError
 from demur.data import Dataset
-from demur.inputs import ImageSchema, InputKind, InputSchema, TableSchema
+from demur.inputs import InputSchema
 from demur_training.data.options import Options
-from demur_training.data.predictions import FAMILIAR_IMAGES, FAMILIAR_ROWS, Familiarity
 from demur_training.learners.imported.graphs import Linear
 from demur_training.learners.imported.preprocessing import Document
-from demur_training.learners.steps import RowEncoder
 
 USE_SCORES = (
     "Any model can be wrapped by its scores. For the held-out rows X and their labels y, run "
@@ -34,33 +32,6 @@ OTHER_THRESHOLD = (
 def refusal(cause: str) -> SettingsError:
     """For a model that cannot be converted."""
     return SettingsError(f"{cause}. {USE_SCORES}")
-
-
-@dataclass(frozen=True)
-class Handling:
-    """What wrapping does differently for one kind of input."""
-
-    batch_size: int
-    familiarity: Familiarity
-    preprocessing: str  # What to check when a model does no better than chance.
-    unanswered: str = ""  # Why a model may have no answer for an input.
-    # Whether the data is read again once the model has settled its target and its columns' types.
-    rereads: bool = False
-    # Makes features from the input itself, given a sample, for a model that shows no hidden layer.
-    input_features: type[RowEncoder] | None = None
-
-
-HANDLING: dict[type[InputKind], Handling] = {
-    ImageSchema: Handling(16, FAMILIAR_IMAGES, "the size, mean, std, divisor and channel order"),
-    TableSchema: Handling(
-        512,
-        FAMILIAR_ROWS,
-        "the order, units and spelling of the columns",
-        unanswered="; it cannot take their missing values or unknown categories",
-        rereads=True,
-        input_features=RowEncoder,
-    ),
-}
 
 
 @dataclass(frozen=True)

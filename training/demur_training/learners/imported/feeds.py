@@ -14,13 +14,14 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from demur.base.arrays import Tensors
 from demur.base.errors import DataError, SettingsError, listing
 from demur.inputs import ImageSchema, InputSchema
-from demur_training.export.graph import ML_DOMAIN, Graph, opset_of, tidy
+from demur_training.export.graph import ML_DOMAIN, Graph, Session, opset_of, tidy
 from demur_training.learners.imported import graphs, table_columns
 from demur_training.learners.imported.column_tracer import ColumnTracer
 from demur_training.learners.imported.converted import Answers, Converted, WrapArguments, refusal
-from demur_training.learners.imported.graphs import INPUT, Feeds, Port, Session
+from demur_training.learners.imported.graphs import INPUT, Port
 from demur_training.learners.imported.preprocessing import (
     Document,
     ImageRecipe,
@@ -42,7 +43,7 @@ class Feed:
     schema: InputSchema
     graph: Graph  # From Demur's tensor to `tensors`.
     tensors: Mapping[str, str]  # For each input of the model.
-    arrays: Callable[[NDArray[Any]], Feeds]
+    arrays: Callable[[NDArray[Any]], Tensors]
 
     def ahead_of(
         self,
@@ -97,7 +98,7 @@ def _image_feed(graph: Graph, port: Port, recipe: ImageRecipe, target: str | Non
     tensor = graph.add("Div", graph.add("Sub", graph.add("Div", tensor, divisor), mean), deviation)
     tensor = graph.cast(graph.add("Transpose", tensor, perm=axes), port.dtype)
 
-    def arrays(pixels: NDArray[Any]) -> Feeds:
+    def arrays(pixels: NDArray[Any]) -> Tensors:
         scaled = (pixels[..., channels].astype(np.float32) / divisor - mean) / deviation
         return {port.name: scaled.transpose(axes).astype(port.dtype, order="C")}
 
@@ -158,7 +159,7 @@ def _table_feed(
             tensor = _cast(graph, graph.add("Div", tensor, deviation[places]), port)
         tensors[port.name] = graph.add("Reshape", tensor, _shape(port, places))
 
-    def arrays(rows: NDArray[Any]) -> Feeds:
+    def arrays(rows: NDArray[Any]) -> Tensors:
         frame, feeds = columns.as_frame(rows), {}
         for port, places in slots.items():
             values = frame[places].to_numpy()

@@ -10,10 +10,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from demur.base.errors import BundleError, listing
-from demur.runtime.devices import open_sessions
 from demur_training.export.graph import Graph, opset_of, tidy
-
-Feeds = Mapping[str, NDArray[Any]]
 
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
 _MAX_BYTES = 2_000_000_000  # Protocol Buffers cannot hold more than 2 GiB.
@@ -27,23 +24,6 @@ class Port:
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...]
-
-
-class Session:
-    """Runs on the CPU, and turns ONNX Runtime's errors, which share no base class, into ours."""
-
-    def __init__(self, model: onnx.ModelProto) -> None:
-        self._names = [output.name for output in model.graph.output]
-        try:
-            _, [self._session] = open_sessions([model.SerializeToString()], "cpu", threads=None)
-        except Exception as error:
-            raise BundleError(f"ONNX Runtime cannot load the model: {error}") from error
-
-    def __call__(self, feeds: Feeds) -> dict[str, Any]:
-        try:
-            return dict(zip(self._names, self._session.run(self._names, feeds), strict=True))
-        except Exception as error:
-            raise BundleError(f"the model fails in ONNX Runtime: {error}") from error
 
 
 def check_size(size: int) -> None:

@@ -6,24 +6,32 @@ import numpy as np
 import onnx
 from scipy.special import softmax
 
-from demur.base.arrays import Indices
-from demur_training.data.predictions import MC_PASSES, Predictions, Singles
+from demur.base.arrays import Indices, Tensors
+from demur_training.data.predictions import (
+    FAMILIAR_IMAGES,
+    FAMILIAR_ROWS,
+    MC_PASSES,
+    Predictions,
+    Singles,
+)
 from demur_training.data.preparation import Prepared
 from demur_training.data.splits import Fold, Roles, no_rows
 from demur_training.export.graph import Graph, Session, Step, evaluate, opset_of
 from demur_training.learners.imported import agreement
 from demur_training.learners.imported.agreement import Outputs
-from demur_training.learners.imported.class_names import check_against_chance
-from demur_training.learners.imported.converted import HANDLING
+from demur_training.learners.imported.class_names import ClassNames, check_against_chance
+from demur_training.learners.imported.converted import Converted
 from demur_training.learners.imported.graphs import HIDDEN, INPUT, SCORES, Linear
-from demur_training.learners.imported.model import ImportedModel
 from demur_training.learners.learner import FOLDS, Fit, Learner
-from demur_training.learners.steps import AsLogits, Standardise
+from demur_training.learners.steps import AsLogits, RowEncoder, Standardise
 
 logger = logging.getLogger(__name__)
 
 _DROPOUT = 0.2
 _SAME_PROBABILITY = 0.02
+# What to check when a model does no better than chance.
+_COLUMNS = "the order, units and spelling of the columns"
+_PIXELS = "the size, mean, std, divisor and channel order"
 
 
 class ImportedLearner(Learner):
@@ -31,38 +39,39 @@ class ImportedLearner(Learner):
 
     keeps_predictions = True
 
-    def __init__(self, model: ImportedModel, data: Prepared) -> None:
+    def __init__(
+        self, model: Converted, session: Session, names: ClassNames, data: Prepared
+    ) -> None:
         """Raises if the converted model differs from the original, or is little above chance."""
-        converted, examples = model.converted, data.examples
-        handling = HANDLING[examples.dataset.kind]
-        super().__init__(handling.familiarity, wrapped=converted.kind)
+        examples, is_table = data.examples, bool(data.examples.dataset.columns)
+        super().__init__(FAMILIAR_ROWS if is_table else FAMILIAR_IMAGES, wrapped=model.kind)
         agreement.report_unseen_categories(examples)
         logger.info(
             "Wrapping %s: %d examples fit the U-Scorer, and %d are set aside for calibration",
-            converted.kind,
+            model.kind,
             len(data.roles.pool),
             len(data.roles.split.calibration),
         )
-        self.model, self.examples = model, examples
-        self._outputs = outputs = agreement.run_both(converted, model.session, examples)
+        self.graph, self.session, self.examples = model.graph, session, examples
+        self._outputs = outputs = agreement.run_both(model, session, examples)
         pool = self._usable(data.roles.pool)
         places, labels = np.searchsorted(outputs.examples, pool), examples.labels[pool]
         scores = outputs.scores[places]
-        if converted.may_hide_missing:
+        if model.may_hide_missing:
             every = self._usable(outputs.examples)
-            agreement.check_no_number_was_missing(converted, model.session, examples, every)
-        check_against_chance(outputs.by_class(scores), labels, model.names, handling.preprocessing)
+            agreement.check_no_number_was_missing(model, session, examples, every)
+        check_against_chance(
+            outputs.by_class(scores), labels, names, _COLUMNS if is_table else _PIXELS
+        )
 
         self._as_logits = AsLogits(scores.shape[1], floor=None)
         if outputs.are_probabilities:
             self._as_logits = AsLogits.of_probabilities(scores, labels)
-        self._last = _checked_copy(converted.last_layer, outputs, places)
+        self._last = _checked_copy(model.last_layer, outputs, places)
         self._seed = data.options.seed
-        # The tensor of the model's graph that the features are made from.
-        if self._last is not None:
-            self.basis = HIDDEN
-        else:
-            self.basis = INPUT if handling.input_features else SCORES
+        self.basis = HIDDEN  # The tensor of the model's graph that the features are made from.
+        if self._last is None:
+            self.basis = INPUT if is_table else SCORES
             logger.info("The model does not end in a linear layer, so mc_variance is null")
 
     def folds(self, roles: Roles) -> list[Fold]:
@@ -73,10 +82,9 @@ class ImportedLearner(Learner):
         return [*folds, Fold(self._usable(roles.pool), no_rows())]
 
     def fit(self, rows: Fold) -> Fit:
-        _, sample = self.outputs_for(rows.train)
-        input_features = HANDLING[self.examples.dataset.kind].input_features
-        if self.basis == INPUT and input_features:
-            return _ImportedFit(self, rows, input_features(self.examples.schema, sample).add_to)
+        sample = self.tensors_for(rows.train)[self.basis].astype(np.float32)
+        if self.basis == INPUT:
+            return _ImportedFit(self, rows, RowEncoder(self.examples.schema, sample).add_to)
         return _ImportedFit(self, rows, Standardise(sample).add_to)
 
     def add_predictions(self, graph: Graph, scores: str, basis: str, step: Step) -> dict[str, str]:
@@ -95,17 +103,11 @@ class ImportedLearner(Learner):
     def check_served(self, rows: Indices, predicted: Indices) -> None:
         agreement.check_predictions(predicted, rows, self._outputs, self.examples)
 
-    def outputs_for(self, rows: Indices) -> tuple[Singles, Singles]:
-        """The model's (n, outputs) scores for examples that it answers, and their basis."""
-        outputs = self._outputs
-        places = np.searchsorted(outputs.examples, rows)
-        if self.basis == INPUT:
-            basis = self.examples.tensors[rows]
-        elif self.basis == HIDDEN and outputs.hidden is not None:
-            basis = outputs.hidden[places]
-        else:
-            basis = outputs.scores[places]
-        return outputs.scores[places], basis.astype(np.float32)
+    def tensors_for(self, rows: Indices) -> Tensors:
+        """The model's scores for examples that it answers, and their basis."""
+        places = np.searchsorted(self._outputs.examples, rows)
+        tensors = {name: values[places] for name, values in self._outputs.tensors.items()}
+        return tensors | {INPUT: self.examples.tensors[rows]} if self.basis == INPUT else tensors
 
     def _usable(self, rows: Indices) -> Indices:
         """Those that have an answer, and a class of the model."""
@@ -118,33 +120,32 @@ class _ImportedFit(Fit):
         self._learner, self._to_features = learner, to_features
 
     def predict(self, rows: Indices) -> Predictions:
-        return self._adapt(*self._learner.outputs_for(rows))
+        return self._adapt(self._learner.tensors_for(rows))
 
     def predict_uncached(self, rows: Indices) -> Predictions:
         batch = {INPUT: self._learner.examples.tensors[rows]}
-        tensors = batch | self._learner.model.session(batch)
-        return self._adapt(tensors[SCORES], tensors[self._learner.basis].astype(np.float32))
+        return self._adapt(batch | self._learner.session(batch))
 
     def to_onnx(self) -> onnx.ModelProto:
-        learner, model = self._learner, self._learner.model.converted.graph
-        graph = Graph(opset_of(model))
-        tensors = {INPUT: INPUT} | graph.include(model)
-        scores, basis = (graph.cast(tensors[name], np.float32) for name in (SCORES, learner.basis))
-        return graph.finish(learner.add_predictions(graph, scores, basis, self._to_features))
+        graph = Graph(opset_of(self._learner.graph))
+        return self._finish(graph, {INPUT: INPUT} | graph.include(self._learner.graph))
 
-    def _adapt(self, scores: Singles, basis: Singles) -> Predictions:
-        graph, feeds = Graph(), {SCORES: scores, "basis": basis}
-        for name, values in feeds.items():
-            graph.input(name, values[0])
-        tensors = self._learner.add_predictions(graph, SCORES, "basis", self._to_features)
-        return Predictions(**Session(graph.finish(tensors))(feeds))
+    def _adapt(self, tensors: Tensors) -> Predictions:
+        graph = Graph()
+        names = {name: graph.input(name, values[0]) for name, values in tensors.items()}
+        return Predictions(**Session(self._finish(graph, names))(tensors))
+
+    def _finish(self, graph: Graph, names: dict[str, str]) -> onnx.ModelProto:
+        learner = self._learner
+        scores, basis = (graph.cast(names[name], np.float32) for name in (SCORES, learner.basis))
+        return graph.finish(learner.add_predictions(graph, scores, basis, self._to_features))
 
 
 def _checked_copy(
     layer: Linear | None, outputs: Outputs, places: Indices
 ) -> tuple[Singles, Singles] | None:
     """Return the weight and bias if the layer is the last: if it gives the model's softmax."""
-    if layer is None or outputs.hidden is None or outputs.hidden.shape[1] != len(layer.weight):
+    if layer is None or outputs.tensors[HIDDEN].shape[1] != len(layer.weight):
         return None
     # For a single logit, this puts the other class's zero beside it.
     rows = np.vstack([layer.weight, layer.bias], dtype=np.float32)
@@ -152,6 +153,6 @@ def _checked_copy(
     weight, bias = rows[:-1], rows[-1]
     as_logits = AsLogits(outputs.scores.shape[1], 1e-30 if outputs.are_probabilities else None)
     expected = softmax(evaluate(as_logits.add_to, outputs.scores[places]), axis=1)
-    found = softmax(outputs.hidden[places] @ weight + bias, axis=1)
+    found = softmax(outputs.tensors[HIDDEN][places] @ weight + bias, axis=1)
     is_same = found.shape == expected.shape and np.abs(found - expected).max() < _SAME_PROBABILITY
     return (weight, bias) if is_same else None

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 
@@ -12,30 +12,33 @@ from sklearn.base import BaseEstimator
 from torch import nn
 
 from demur.base.errors import BundleError, DataError, SettingsError
-from demur.data import Dataset, class_indices, read_for_model, read_for_training
+from demur.data import Dataset, class_indices, read_for_model
 from demur.data.dataset import Source, SourceLike, as_source
 from demur.data.readers.paths import holds_images
 from demur.inputs import ImageSchema
 from demur_training.data.options import Options
-from demur_training.data.preparation import ExistingModel
+from demur_training.data.preparation import (
+    ExistingModel,
+    Prepared,
+    check_has_order,
+    prepare,
+    read_as_told,
+)
+from demur_training.export.graph import Session
 from demur_training.learners.imported.boosters import as_booster, library_of
 from demur_training.learners.imported.boosters.booster import Booster
 from demur_training.learners.imported.boosters.lightgbm_model import LightGbm
 from demur_training.learners.imported.boosters.xgboost_model import XgBoost
 from demur_training.learners.imported.catboost_model import from_catboost, read_catboost
-from demur_training.learners.imported.class_names import ASK, ClassNames, name_classes, read_classes
-from demur_training.learners.imported.converted import (
-    HANDLING,
-    USE_SCORES,
-    Converted,
-    WrapArguments,
-    refusal,
-)
-from demur_training.learners.imported.graphs import INPUT, SCORES, Session
+from demur_training.learners.imported.class_names import ASK, name_classes, read_classes
+from demur_training.learners.imported.converted import USE_SCORES, Converted, WrapArguments, refusal
+from demur_training.learners.imported.graphs import INPUT, SCORES
+from demur_training.learners.imported.learner import ImportedLearner
 from demur_training.learners.imported.onnx_file import from_onnx
 from demur_training.learners.imported.preprocessing import Document
 from demur_training.learners.imported.scikit import from_scikit_learn
 from demur_training.learners.imported.torch_module import from_torch
+from demur_training.learners.learner import Learner
 
 # How each library's files begin. XGBoost's are JSON, or its binary form.
 _FILES: dict[str, tuple[bytes, Callable[[Path], object]]] = {
@@ -43,17 +46,6 @@ _FILES: dict[str, tuple[bytes, Callable[[Path], object]]] = {
     "lightgbm": (rb"tree\r?\nversion=", LightGbm.read),
     "xgboost": (rb"\s*\{.{0,12}?learner", XgBoost.read),
 }
-
-
-@dataclass(frozen=True)
-class ImportedModel:
-    """A converted model, and the data as that model reads it."""
-
-    converted: Converted
-    session: Session
-    dataset: Dataset
-    names: ClassNames
-    existing: ExistingModel
 
 
 def read_arguments(
@@ -75,17 +67,8 @@ def read_arguments(
 def first_look(source: Source, options: Options) -> Dataset:
     """Read data before its schema is known."""
     if not holds_images(source):
-        return read_for_training(
-            source,
-            options.target,
-            has_header=options.has_header,
-            drop=options.drop,
-            group=options.group,
-            needs_target=False,
-            classes=(),
-        )
-    if options.split == "ordered" and isinstance(source, Path) and source.is_dir():
-        raise SettingsError("a folder has no order; for --split ordered, list images in a CSV")
+        return read_as_told(source, options, needs_target=False, classes=())
+    check_has_order(source, options)
     # Of data that comes split, this takes the test part: the model has seen the other.
     return read_for_model(source, ImageSchema(size=1), labelled=True, group=options.group)
 
@@ -144,15 +127,15 @@ def _read(path: Path, given: WrapArguments) -> object:
     return path
 
 
-def import_model(model: object, given: WrapArguments) -> ImportedModel:
-    """Convert the model, and name its outputs."""
+def import_model(model: object, given: WrapArguments, out: Path) -> tuple[Learner, Prepared]:
+    """Convert the model, name its outputs, and prepare the data for it."""
     try:
         converted = convert(model, given)
         session = Session(converted.graph)
     except BundleError as error:
         raise BundleError(f"{error}. {USE_SCORES}") from error
     dataset, schema = given.dataset, converted.schema
-    if HANDLING[dataset.kind].rereads:
+    if dataset.columns:  # Again, now that the model has settled the target and the types.
         known, group = list(map(str, given.classes or converted.classes or ())), given.options.group
         dataset = read_for_model(dataset.source, schema, labelled=True, group=group, classes=known)
     trial = session({INPUT: schema.synthetic(np.random.default_rng(0)).tensor[None]})
@@ -164,4 +147,5 @@ def import_model(model: object, given: WrapArguments) -> ImportedModel:
         class_of = dict(zip(labels, class_indices(labels, names.names), strict=True))
     except DataError as error:
         raise DataError(f"{error}. {ASK}") from error
-    return ImportedModel(converted, session, dataset, names, ExistingModel(names.names, class_of))
+    data = prepare(dataset, schema, given.options, out, ExistingModel(names.names, class_of))
+    return ImportedLearner(converted, session, names, data), data

@@ -9,11 +9,11 @@ import onnx
 from numpy.typing import NDArray
 
 from demur.base.errors import SettingsError
+from demur_training.export.graph import Session
 from demur_training.learners.imported import graphs
 from demur_training.learners.imported.class_names import named_in
 from demur_training.learners.imported.converted import Answers, Converted, WrapArguments, refusal
 from demur_training.learners.imported.feeds import Feed, feed_for
-from demur_training.learners.imported.graphs import Session
 from demur_training.learners.imported.preprocessing import Document
 
 

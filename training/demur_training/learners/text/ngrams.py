@@ -7,14 +7,13 @@ from typing import cast
 
 import numpy as np
 import onnx
-from scipy.special import log_softmax
 from sklearn.svm import LinearSVC
 
 from demur.base.arrays import Indices
 from demur_training.data.examples import Examples
 from demur_training.data.predictions import FAMILIAR_ROWS, Predictions
 from demur_training.data.splits import Fold
-from demur_training.data.temperature import fit_temperature
+from demur_training.data.temperature import best_scale
 from demur_training.export.graph import Graph
 from demur_training.learners.learner import Fit, Learner
 from demur_training.learners.text.vocabulary import Vocabulary, texts_of
@@ -37,10 +36,8 @@ class NgramLearner(Learner):
         trials, labels = [], self.examples.labels[rows.validation]
         for penalty in _PENALTIES if is_quick else _PENALTIES[:1]:
             fit = _NgramFit(self, rows, penalty)
-            margins = fit.predict(rows.validation).logits
-            fit.scale, _ = fit_temperature(margins, np.zeros_like(margins), labels)
-            log_p = log_softmax(fit.scale * margins, axis=1)
-            trials.append((-log_p[np.arange(len(labels)), labels].sum(), fit))
+            fit.scale, loss = best_scale(fit.predict(rows.validation).logits, labels)
+            trials.append((loss, fit))
         return min(trials, key=lambda trial: trial[0])[1]
 
     def refit(self, rows: Fold, earlier: Sequence[Fit]) -> Fit:

@@ -46,8 +46,8 @@ def classify(
         return Ends(scores, Linear(numbers, weight, bias)), "decision_function"
     if isinstance(classifier, SVC | NuSVC):
         return Ends(_votes(classifier, numbers, len(inputs), graph)), "decision_function"
-    part = transformers.translate(classifier, len(inputs))
-    ends = attach(graph, part.model, part.feeds(graph, numbers))
+    model, feeds, _ = transformers.translate(classifier, numbers, len(inputs), graph)
+    ends = attach(graph, model, feeds)
     return ends, "predict_proba" if hasattr(classifier, "predict_proba") else "decision_function"
 
 
@@ -55,8 +55,8 @@ def _votes(svc: Any, numbers: str, width: int, graph: Graph) -> str:
     """An SVC predicts by its decision function, with which its probabilities can disagree."""
     svc = copy.copy(svc)
     svc._probA = svc._probB = np.empty(0)
-    part = transformers.translate(svc, width)
-    scores = attach(graph, part.model, part.feeds(graph, numbers)).scores
+    model, feeds, _ = transformers.translate(svc, numbers, width, graph)
+    scores = attach(graph, model, feeds).scores
     if len(svc.classes_) == 2:  # ONNX Runtime gives the second class's score first.
         return graph.add("Gather", scores, [0], axis=1)
     if svc.break_ties:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,11 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 
 from demur.base.arrays import Flags, Floats
-from demur_training.export.graph import ML_DOMAIN, OPSET, Graph
+from demur_training.export.graph import ML_DOMAIN, OPSET, Graph, Session
 from demur_training.export.torch_export import quiet
 from demur_training.learners.imported.column_tracer import ColumnTracer, TensorColumn, precision
 from demur_training.learners.imported.converted import refusal
-from demur_training.learners.imported.graphs import Session, ports
+from demur_training.learners.imported.graphs import ports
 
 _ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, preprocessing.TargetEncoder)
 # From 1.8 on, it rounds its mean and scale to the precision of its input.
@@ -69,13 +69,10 @@ def transform(
     arithmetic = _as_arithmetic(step, precision(inputs))
     if arithmetic is not None:
         return _calculate(arithmetic, inputs, columns)
-    part = translate(step, len(inputs))
-    prefix = columns.graph.embed(
-        part.model, part.feeds(columns.graph, numbers_for(step, inputs, columns))
-    )
-    return columns.of(
-        columns.graph.cast(prefix + part.model.graph.output[0].name, float), part.width
-    )
+    graph = columns.graph
+    model, feeds, width = translate(step, numbers_for(step, inputs, columns), len(inputs), graph)
+    output = graph.embed(model, feeds) + model.graph.output[0].name
+    return columns.of(graph.cast(output, float), width)
 
 
 def _side_by_side(
@@ -217,20 +214,13 @@ def _compact(table: Floats) -> NDArray[Any]:
     return table.astype(np.bool_) if np.isin(table, (0, 1)).all() else table
 
 
-@dataclass(frozen=True)
-class Translation:
-    """A step, as skl2onnx converts it."""
+def translate(
+    step: Any, numbers: str, inputs: int, graph: Graph
+) -> tuple[onnx.ModelProto, dict[str, str], int]:
+    """Return skl2onnx's model of a step, its feed from `numbers`, and its last output's width.
 
-    model: onnx.ModelProto
-    width: int  # Of its last output.
-
-    def feeds(self, graph: Graph, numbers: str) -> dict[str, str]:
-        [port] = ports(self.model)
-        return {port.name: graph.cast(numbers, port.dtype)}
-
-
-def translate(step: Any, inputs: int) -> Translation:
-    """Use double precision where ONNX Runtime has it for every operator."""
+    It is in double precision where ONNX Runtime has that for every operator.
+    """
     from skl2onnx import to_onnx  # Here, as it takes seconds to load and few models need it.
 
     for dtype in (np.float64, np.float32):
@@ -243,8 +233,9 @@ def translate(step: Any, inputs: int) -> Translation:
                     target_opset={"": OPSET, ML_DOMAIN: 3},
                     options={id(step): {"zipmap": False}} if is_classifier(step) else None,
                 )
-            *_, last = Session(model)({ports(model)[0].name: example}).values()
-            return Translation(model, last.size // len(example))
+            [port] = ports(model)
+            *_, last = Session(model)({port.name: example}).values()
+            return model, {port.name: graph.cast(numbers, port.dtype)}, last.size // len(example)
         except Exception as error:  # Converters raise many types.
             failure = error
     cause = str(failure).strip().partition("\n")[0].partition(". ")[0][:200]
