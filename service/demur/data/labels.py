@@ -1,9 +1,11 @@
 """From a file's labels to classes: find them for training, or match them to a model's."""
 
+import json
 import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +22,7 @@ from demur.inputs.table.cells import (
     is_missing_number,
     is_number,
 )
+from demur.inputs.table.visible import writable
 
 logger = logging.getLogger(__name__)
 
@@ -29,25 +32,35 @@ _MAX_UNKNOWN_SHARE = 0.05
 _FEW_CASES = 20  # Calibration gets three of them at most.
 _SHOWN = 8
 
-_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|(\d++)""")
+_ITEM = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*+)"|(-?\d++(?:\.\d++)?)""")
 _LIST = re.compile(rf"\[\s*(?:(?:{_ITEM.pattern})[,\s]*+)*\]")
 _BETWEEN_LABELS = re.compile(r"\s?[#|;,]\s?")
 
 
 def read_labels(cells: Sequence[Cell], names: Sequence[str] = ()) -> list[str | None]:
     """With `names`, the cells are their numbers, and any other number is no label."""
-    meanings = {cell: as_category(str(cell)) for cell in set(cells)}
-    for cell, label in meanings.items():
-        if label and _LIST.fullmatch(label) and len(items := _ITEM.findall(label)) < 2:
-            meanings[cell] = as_category("".join(items[0])) if items else None
+    meanings = {cell: _unlisted(as_category(str(cell))) for cell in set(cells)}
     if names:
         named = {str(number): as_category(name) for number, name in enumerate(names)}
-        meanings = {cell: named.get(label or "") for cell, label in meanings.items()}
+        for cell, label in meanings.items():
+            is_several = label and _LIST.fullmatch(label)  # It stays, to be refused.
+            meanings[cell] = label if is_several else named.get(label or "")
     # Among words NA may be a class, but among numbers or booleans it is no label.
     others = {label for label in meanings.values() if label and not is_missing_number(label)}
     if len(others) > 1 and all(is_number(each) or as_truth(each) is not None for each in others):
         meanings = {cell: label if label in others else None for cell, label in meanings.items()}
     return [meanings[cell] for cell in cells]
+
+
+def _unlisted(label: str | None) -> str | None:
+    """The label in a list of one or none, as JSON, Python or NumPy writes it."""
+    if not label or not _LIST.fullmatch(label) or len(items := _ITEM.findall(label)) > 1:
+        return label
+    if not items:
+        return None
+    with suppress(ValueError):
+        return as_category(writable(str(json.loads(label)[0])))
+    return as_category("".join(items[0]))
 
 
 def with_one_spelling(dataset: Dataset) -> Dataset:
@@ -66,9 +79,9 @@ def with_one_spelling(dataset: Dataset) -> Dataset:
 
 
 def _check_are_single(labels: Iterable[str], known: Collection[str], where: str, hint: str) -> None:
-    alone = set(map(_loosen, known))
+    alone = {_loosen(label).strip("[]{}") for label in known}
     for label in labels:
-        parts = _BETWEEN_LABELS.split(_loosen(label))
+        parts = _BETWEEN_LABELS.split(_loosen(label).strip("[]{}"))
         if _LIST.fullmatch(label) or (len(parts) > 1 and alone.issuperset(parts)):
             raise DataError(
                 f"{where}{listing([label])} holds several labels, but only one is allowed for "

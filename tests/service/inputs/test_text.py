@@ -44,8 +44,13 @@ def encode(text):
         "<div><p>Tôi ch<b>ư</b>a nhận hàng &amp; ho&aacute; đơn.</p><p>Cảm ơn</p></div>",
         f"<html><head><title>Re</title>{STYLE}</head><body><!-- x -->{PLAIN}</body></html>",
         f'<span style="display: none">Open <b>me</b></span>{PLAIN}',
+        f'<div hidden>Open</div><div style="DISPLAY:NONE">me</div>{PLAIN}',
+        PLAIN.replace("\n", '<br clear="all">'),
+        "<header>" + PLAIN.replace("\n", "</header><footer>") + "</footer>",
+        f"<small>{PLAIN}</small>",
+        f"<!DOCTYPE html><html><body>{PLAIN}",
     ],
-    ids=range(7),
+    ids=range(12),
 )
 def test_the_same_text_is_read_alike_in_any_form(text):
     assert (encode(text).digest, encode(text).warnings) == (encode(PLAIN).digest, ())
@@ -115,3 +120,7 @@ def test_a_stored_bundle_keeps_its_digests_and_reads_the_visible_text():
     bundle = read_bundle(Path(__file__).parents[2] / "fixtures/bundle-format-3/tickets")
     for text in ("Where is my parcel?", "<div><p>Where is my parcel?</p></div>"):
         assert bundle.manifest.input.encode({"text": text}).digest == 7995103091923576453
+
+
+def test_an_entity_may_have_digits_in_its_name():
+    assert encode("&frac12; m&sup2;").text.letters == "½ m²"

@@ -18,20 +18,21 @@ _Rows = list[tuple[str, ...]]
 _DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?[ \t]*(\r\n|\n|\r)', re.IGNORECASE)
 _R_HEADER = re.compile(r'"[^"\n]*" "')  # As `write.table` begins, with spaces between cells.
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
+_DELIMITERS = "\t;|,"
 _NO_DELIMITER = "\x1f"
 _SAMPLE = 20_000
 _FEWEST_SWALLOWED = 3
 
 
-def split_text(path: Path, text: str, only_column: str | None) -> _Rows:
-    """If the name of the only column that is wanted has a line to itself, there is no other."""
+def split_text(path: Path, text: str, column: str, *, is_enough: bool) -> _Rows:
+    """The wanted `column` may be the only one if it `is_enough` by itself."""
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
     if declared := _DECLARED_DELIMITER.match(text):
         return _parse(path, text[declared.end() :], declared[1])
-    top = (name_key(line.strip('"')) for line in text[:_SAMPLE].splitlines()[:10])
-    if only_column and name_key(only_column) in top:
-        return _parse(path, text, _NO_DELIMITER)
-    rows = _parse(path, text, " " if _R_HEADER.match(text) else _sniff(text))
+    delimiter = _delimiter_beside(name_key(column), text, is_enough) or _sniff(text)
+    rows = _parse(path, text, delimiter)
+    if delimiter == _NO_DELIMITER:
+        return rows
     widths = [len(row) for row in rows[:200] if row]
     if widths.count(1) > 0.75 * len(widths):  # One column, with a comma here and there.
         rows = _parse(path, text, _NO_DELIMITER)
@@ -42,11 +43,25 @@ def split_text(path: Path, text: str, only_column: str | None) -> _Rows:
     return rows
 
 
+def _delimiter_beside(name: str, text: str, may_be_alone: bool) -> str | None:
+    """The header knows better than a sniffer, which commas in every message mislead."""
+    for line in text[:_SAMPLE].splitlines()[:10] if name else ():
+        for delimiter in _DELIMITERS:
+            cells = [name_key(cell.strip(' "')) for cell in line.split(delimiter)]
+            if cells == [name] and may_be_alone:
+                return _NO_DELIMITER
+            if name in cells and len(cells) > 1:
+                return delimiter
+    return None
+
+
 def _sniff(text: str) -> str:
     import clevercsv  # Here, since it is slow to import.
 
+    if _R_HEADER.match(text):
+        return " "
     sample = _QUOTED.sub('"text"', text[: 50 * _SAMPLE])[:_SAMPLE]  # One cell could fill it.
-    dialect = clevercsv.Sniffer().sniff(sample, delimiters=list(",;\t|"))
+    dialect = clevercsv.Sniffer().sniff(sample, delimiters=list(_DELIMITERS))
     return str(dialect.delimiter) if dialect and dialect.delimiter else ","
 
 

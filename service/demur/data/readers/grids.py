@@ -58,7 +58,7 @@ def read_grid(
             return _read_workbook(source, column)
         if is_parquet(source):
             return _read_parquet(source, parts)
-        return _read_text(source, column if is_enough else None)
+        return _read_text(source, column, is_enough)
     except OSError as error:
         raise DataError(f"cannot read {source}: {error.strerror or error}") from error
     except ImportError as error:
@@ -80,7 +80,7 @@ def is_parquet(path: Path) -> bool:
     """A file, or a folder of parts as Spark or Hugging Face lays one out."""
     if not path.is_dir():
         return path.suffix.lower() == ".parquet"
-    layouts = ("*", "*=*/**/*", "data/*", "*/*-of-*")
+    layouts = ("*", "*=*/**/*", "data/*", "*/*-of-*", "train/*[0-9]*", "*/train/*[0-9]*")
     return any(any(path.glob(f"{layout}.parquet")) for layout in layouts)
 
 
@@ -146,15 +146,17 @@ def _read_parquet(path: Path, parts: Sequence[Path]) -> Grid:
     names = [name for name in table.column_names if not name.startswith("__index_level_")]
     # NumPy knows a single-precision 0.1 as 0.1, and Python as 0.10000000149.
     columns = (c.to_numpy() if c.type == "float" else c.to_pylist() for c in table.select(names))
-    rows = _rows(names, columns)
-    described = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
-    features = described.get("info", {}).get("features", {})
-    return Grid(
-        path, rows, class_names={n: f["names"] for n, f in features.items() if "names" in f}
-    )
+    return Grid(path, _rows(names, columns), class_names=_class_names(table.schema.metadata or {}))
 
 
-def _read_text(path: Path, only_column: str | None) -> Grid:
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+    """Hugging Face describes each column, or the items of its lists."""
+    features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    items = {n: f[0] if isinstance(f, list) else f.get("feature", f) for n, f in features.items()}
+    return {column: item["names"] for column, item in items.items() if "names" in item}
+
+
+def _read_text(path: Path, column: str, is_enough: bool) -> Grid:
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         text = decode(path, file.read().removesuffix(b"\x1a"))
     if _JSON_START.match(text) or ".jsonl" in path.suffixes:
@@ -166,7 +168,7 @@ def _read_text(path: Path, only_column: str | None) -> Grid:
         )
         return Grid(path, [("label", "text"), *rows])
     text = text.replace("\0", " ").replace("\r\r\n", "\n")
-    return Grid(path, [*split_text(path, text, only_column)], is_sheet=True)
+    return Grid(path, [*split_text(path, text, column, is_enough=is_enough)], is_sheet=True)
 
 
 def _read_json(path: Path, text: str) -> list[Row]:

@@ -74,30 +74,36 @@ def _is_note(row: Row, width: int) -> bool:
 def _footer_start(rows: list[Row], width: int) -> int:
     """A footer is notes in words that follow an empty row, or that cannot be rows of the table."""
 
-    def may_belong(row: Row) -> bool:
-        word = str(_leading(row))
-        is_odd = len(row) < width or _is_note(row, width) or _TOTAL.fullmatch(word)
+    def is_misfit(at: int) -> bool:
+        above = [row for row in rows[max(0, at - _SAMPLE) : at] if len(row) >= width]
+        return len(rows[at]) < width or _is_out_of_place(rows[at], above)
+
+    def may_belong(at: int) -> bool:
+        word = str(_leading(rows[at]))
+        is_odd = _is_note(rows[at], width) or _TOTAL.fullmatch(word) or is_misfit(at)
         return bool(is_odd) and not read_amount(word)
 
     start = len(rows)
-    while start > max(1, len(rows) - HEADER_ROWS) and may_belong(rows[start - 1]):
+    while start > max(1, len(rows) - HEADER_ROWS) and may_belong(start - 1):
         start -= 1
-    above = [row for row in rows[max(0, start - _SAMPLE) : start] if len(row) >= width]
     is_spaced = not all(map(count_filled, rows[max(0, start - 2) : start]))
     for at, row in enumerate(rows[start:], start):
-        if not count_filled(row) and not is_spaced:
-            return at
-        if count_filled(row) == 1 and (len(row) < width or _is_out_of_place(row, above)):
+        word, filled = str(_leading(row)), count_filled(row)
+        is_caption = filled == 2 and (word.endswith(":") or _TOTAL.fullmatch(word))
+        if (not filled and not is_spaced) or ((filled == 1 or is_caption) and is_misfit(at)):
             return at
     return len(rows)
 
 
 def _is_out_of_place(row: Row, above: list[Row]) -> bool:
-    """Whether its first words stand below numbers, or below a few categories that lack them."""
-    word = _leading(row)
-    cells = [each[row.index(word)] for each in above if len(each) >= len(row)]
-    is_new = word not in cells and len(cells) > 10 * len(set(cells))
-    return is_new or (share_of_numbers(cells) > 0.5 and not is_missing_number(str(word)))
+    """Whether it has a cell or two, and one stands below numbers, or a few other categories."""
+    for at, cell in enumerate(row if count_filled(row) <= 2 else ()):
+        cells = [each[at] for each in above if len(each) >= len(row)] if cell != "" else []
+        is_new = cell not in cells and len(cells) > 10 * len(set(cells))
+        is_word = not is_missing_number(str(cell)) and not read_amount(str(cell))
+        if is_new or (is_word and share_of_numbers(cells) > 0.5):
+            return True
+    return False
 
 
 def _has_row_names(header: Row, rows: list[Row]) -> bool:

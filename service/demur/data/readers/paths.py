@@ -52,7 +52,7 @@ def read_for_training(
         return _read_many_files(source, "train", group)
     if not is_grid(source):
         raise DataError(f"{source} is one image; give a folder with a subfolder for each class")
-    grid = read_grid(source, target or "", parts=_files_of(source, "train"))
+    grid = read_grid(source, target or "label", parts=_files_of(source, "train"))
     if not drop and is_image_list(grid):
         dataset = by_patient_if_known(read_image_list(grid, target, group))
     else:

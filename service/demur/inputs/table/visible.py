@@ -6,18 +6,19 @@ from collections.abc import Iterator, Mapping
 
 import regex
 from lxml import etree
+from lxml.html import defs
 
 from demur.inputs.table.cells import composed
 
 _LONGEST = 1_000_000  # Styles and pictures may come before a message's first word.
-_BLOCKS = "p div br hr li ul ol dt dd td th tr table h1 h2 h3 h4 h5 h6 blockquote pre section"
-_BREAKS, _UNSEEN = frozenset(_BLOCKS.split()), ("head", "style", "script")
+_BREAKS = defs.block_tags - {"del", "ins"} | {"br", "section", "article", "header", "footer"}
+_UNSEEN = ("head", "style", "script")
 # A message may well name a tag, so it takes one that is closed, a line break, or one that leads.
 _MARKUP = re.compile(
-    rf"</({'|'.join(_BREAKS)}|html|body|style|span|font|a|b|i|u|em|strong)>|<br ?/?>|^<(p|div)\b",
+    rf"</({'|'.join(defs.tags - {'script', 'title'})})>|<br( [^<>]*|/)?>|^<(p|div|html|!doctype)\b",
     re.IGNORECASE,
 )
-_ENTITY = re.compile(r"&(#\d{1,7}|#x[\da-f]{1,6}|[a-z]{2,8});", re.IGNORECASE)
+_ENTITY = re.compile(r"&(#\d{1,7}|#x[\da-f]{1,6}|[a-z]{2,8}\d{0,2});", re.IGNORECASE)
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
 # Scripts without spaces have no dictionary here, so a character or a few syllables must do.
 _WORD = regex.compile(
@@ -51,8 +52,9 @@ class _Lines:
         self._hidden_depth = 0
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
-        style = attributes.get("style", "").replace(" ", "")
-        if self._hidden_depth or tag in _UNSEEN or "display:none" in style:
+        style = attributes.get("style", "").replace(" ", "").lower()
+        is_hidden = tag in _UNSEEN or "hidden" in attributes or "display:none" in style
+        if self._hidden_depth or is_hidden:
             self._hidden_depth += 1
         elif tag in _BREAKS:
             self._lines.append([])

@@ -15,6 +15,7 @@ from synthetic import write_csv
 SCHEMA = TableSchema(
     columns=(CategoryColumn(name="town", has_missing=False, categories=("Ulm",)),), target="label"
 )
+NAMES = {"names": ["bills", "post"], "_type": "ClassLabel"}
 
 
 def labels(path, **options):
@@ -25,10 +26,9 @@ def table(folder, *cells):
     return write_csv(folder / "t.csv", [{"town": "Ulm", "label": cell} for cell in cells])
 
 
-def write_parquet(path, numbers):
-    features = {"label": {"names": ["bills", "post"], "_type": "ClassLabel"}}
-    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
-    path.parent.mkdir(exist_ok=True)
+def write_parquet(path, numbers, feature=NAMES):
+    metadata = {"huggingface": json.dumps({"info": {"features": {"label": feature}}})}
+    path.parent.mkdir(parents=True, exist_ok=True)
     columns = {"town": [b"Ulm"] * len(numbers), "label": numbers}
     pyarrow.parquet.write_table(pyarrow.table(columns, metadata=metadata), path)
     return path
@@ -47,7 +47,14 @@ def test_a_list_holds_one_label_or_none(tmp_path):
     assert labels(tmp_path / "t.jsonl") == ["a", None]
 
 
-@pytest.mark.parametrize("several", ["['a', 'b']", "['a' 'b']", "a#b", "b, a", "a|b"])
+def test_a_label_in_a_list_is_the_same_as_outside_it(tmp_path):
+    values = ["café", 'a "b"', -1, 1.0]
+    assert labels(table(tmp_path, *(json.dumps([each]) for each in values))) == labels(
+        table(tmp_path, *values)
+    )
+
+
+@pytest.mark.parametrize("several", ["['a', 'b']", "['a' 'b']", "a#b", "b, a", "a|b", "{a,b}"])
 def test_several_labels_in_a_cell_are_refused(tmp_path, several):
     path = table(tmp_path, "a", "b", several)
     with pytest.raises(DataError, match="only one is allowed"):
@@ -86,3 +93,19 @@ def test_fasttext_is_read_and_label_studio_is_named(tmp_path):
     path.write_text(json.dumps([{"id": 1, "annotations": [], "data": {"text": "Hello"}}]))
     with pytest.raises(DataError, match=r"Label Studio.*CSV"):
         labels(path)
+
+
+@pytest.mark.parametrize("feature", [[NAMES], {"feature": NAMES, "_type": "List"}])
+def test_hugging_faces_lists_of_numbers_are_names_too(tmp_path, feature):
+    path = write_parquet(tmp_path / "t.parquet", [[1], [], [0]], feature)
+    assert labels(path) == ["post", None, "bills"]
+    with pytest.raises(DataError, match="only one is allowed"):
+        labels(write_parquet(path, [[1], [0, 1], [0]], feature))
+
+
+@pytest.mark.parametrize("within", [".", "default"])
+def test_splits_of_parquet_may_be_folders(tmp_path, within):
+    write_parquet(tmp_path / within / "train/0000.parquet", [0, 1])
+    write_parquet(tmp_path / within / "test/0000.parquet", [1])
+    assert labels(tmp_path) == ["bills", "post"]
+    assert read_for_model(tmp_path, SCHEMA, labelled=True).labels == ["post"]

@@ -304,3 +304,29 @@ def test_messages_without_a_header_keep_their_commas(write):
 def test_a_lone_sign_among_numbers_is_read_as_windows_wrote_it(cell, count):
     text = "amount,kind\n" + "".join(f"{cell.format(7 * n)},a\n" for n in range(count))
     assert decode(Path("rows.csv"), text.encode("cp1252")) == text
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ";", "|"])
+@pytest.mark.parametrize("target", ["label", None])
+def test_commas_in_every_message_do_not_hide_the_delimiter(write, delimiter, target):
+    messages = [f"hi, my order, {n}, is late" for n in range(30)]
+    path = write(f"label{delimiter}text\n" + "".join(f"a{delimiter}{each}\n" for each in messages))
+    assert read(path, target).columns == {"text": messages}
+    assert list(texts(path).values()) == messages
+
+
+def test_a_line_of_a_message_is_no_header(write):
+    assert texts(write('id,text\n1,"a\ntext\nb"\n2,text\n')) == {"1": "a\ntext\nb", "2": "text"}
+
+
+MESSAGES = "text,label\n" + "".join(f"order {n} is late,{'ab'[n % 2]}\n" for n in range(30))
+
+
+@pytest.mark.parametrize("footer", ["Total,30", "Count:,30", "\nRows,30", "\nMade by Al, 2024"])
+def test_a_footer_that_fills_both_columns_makes_no_class(write, footer):
+    assert read(write(f"{MESSAGES}{footer}\n")).labels == ["a", "b"] * 15
+
+
+@pytest.mark.parametrize("last", ["Total,a", "Help:,b", "\nthanks,a", "thanks,c"])
+def test_a_last_message_with_a_label_is_no_footer(write, last):
+    assert len(read(write(f"{MESSAGES}{last}\n"))) == 31
