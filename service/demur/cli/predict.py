@@ -19,11 +19,10 @@ from demur.cli.options import (
     PolicyOption,
 )
 from demur.contract.policy_flags import policy_from_flags
-from demur.data import Dataset
+from demur.data import Dataset, read_with_ids
 from demur.data.csv_output import check_out, new_csv
 from demur.data.dataset import chained
 from demur.data.decisions import Columns, DecidedChunk, decide_dataset
-from demur.data.readers.id_columns import read_with_ids
 from demur.inputs import name_key
 from demur.runtime.predictor import Predictor
 

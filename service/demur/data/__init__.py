@@ -2,7 +2,12 @@
 
 from demur.data.dataset import Dataset, Source, SourceLike, as_source
 from demur.data.labels import class_indices
-from demur.data.readers.paths import held_out_parts, read_for_model, read_for_training
+from demur.data.readers.paths import (
+    held_out_parts,
+    read_for_model,
+    read_for_training,
+    read_with_ids,
+)
 from demur.inputs import Frame
 
 __all__ = [
@@ -15,4 +20,5 @@ __all__ = [
     "held_out_parts",
     "read_for_model",
     "read_for_training",
+    "read_with_ids",
 ]

@@ -91,6 +91,10 @@ class Dataset:
         return len(self.ids)
 
     @property
+    def all_columns(self) -> dict[str, list[Cell]]:
+        return {**self.columns, **self.other_columns}
+
+    @property
     def source(self) -> Source:
         """What to give a reader, to read the same data again."""
         return self.path if self.frame is None else self.frame

@@ -1,7 +1,7 @@
 """Write reviewed cases as data that the readers take, each with its weight."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ class Exported(NamedTuple):
 
 def write_export(path: Path, schema: InputKind, cases: Iterable[Exported]) -> list[ReviewedCase]:
     """Return the cases that were written. The export is private, and whole or not there."""
-    is_file, write = _WRITERS[type(schema)]
+    is_file = isinstance(schema, TableSchema)
     if is_file != (path.suffix.lower() == ".csv"):
         wanted = "a .csv file" if is_file else "a folder"
         raise SettingsError(f"this model takes {schema.plural}, so --out must name {wanted}")
@@ -33,14 +33,17 @@ def write_export(path: Path, schema: InputKind, cases: Iterable[Exported]) -> li
         raise SettingsError(f"{path} already exists and is never overwritten; choose a new --out")
     written: list[ReviewedCase] = []
     with atomically(path) as draft:
-        write(draft, schema, _that_fit(schema, cases, written))
+        if isinstance(schema, TableSchema):
+            _write_rows(draft, schema, _that_fit(schema, cases, written))
+        else:
+            assert isinstance(schema, ImageSchema)
+            _write_images(draft, schema, _that_fit(schema, cases, written))
         draft.chmod(0o600 if is_file else 0o700)
     return written
 
 
 def export_path(folder: Path, stem: str, schema: InputKind) -> Path:
-    is_file, _ = _WRITERS[type(schema)]
-    return folder / (f"{stem}.csv" if is_file else stem)
+    return folder / (f"{stem}.csv" if isinstance(schema, TableSchema) else stem)
 
 
 def _that_fit(
@@ -89,10 +92,3 @@ def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object
         file.write(csv_line(header))
         # No reader takes a NUL.
         file.writelines(csv_line(row).replace("\0", "\ufffd") for row in rows)
-
-
-# Whether the export is one file, and what writes it.
-_WRITERS: dict[type[InputKind], tuple[bool, Callable[..., None]]] = {
-    ImageSchema: (False, _write_images),
-    TableSchema: (True, _write_rows),
-}

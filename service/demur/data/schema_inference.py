@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations, pairwise
-from typing import TypeVar
 
 import numpy as np
 import regex
@@ -14,7 +13,7 @@ from demur.base.errors import DataError, listing, suggestion
 from demur.data import Dataset
 from demur.data.encoding import OnFinding
 from demur.data.notation import date_columns, number_columns, share_of_dates, share_of_numbers
-from demur.inputs import InputKind, TableSchema
+from demur.inputs import InputSchema, TableSchema
 from demur.inputs.table.cells import Cell, as_category, is_missing_number, name_key
 from demur.inputs.table.columns import CategoryColumn, Column, DateColumn, NumberColumn, TextColumn
 from demur.inputs.table.numbers import read_amount
@@ -32,8 +31,6 @@ _MANY_VALUES = 20
 _OWN_VALUES = "most rows have a value of their own, as ids do"
 _LONG_CODE = 1e15
 _TEXT_LIMITS = 1024, 4096
-
-Schema = TypeVar("Schema", bound=InputKind)
 
 
 @dataclass(frozen=True)
@@ -103,10 +100,12 @@ def text_reader(dataset: Dataset, columns: Sequence[Column]) -> TextReader | Non
     return TextReader(max_characters=int(np.clip(2 * np.quantile(lengths, 0.99), *_TEXT_LIMITS)))
 
 
-def narrow_schema(schema: Schema, dataset: Dataset, rows: Sequence[int]) -> Schema:
+def narrow_schema(schema: InputSchema, dataset: Dataset, rows: Sequence[int]) -> InputSchema:
     """Keep the ranges and categories of these rows alone, so that other rows meet it as new."""
-    cells = {name: [column[row] for row in rows] for name, column in dataset.columns.items()}
-    return schema.refitted(cells)
+    if not isinstance(schema, TableSchema):
+        return schema
+    columns = [c.refitted([dataset.columns[c.name][row] for row in rows]) for c in schema.columns]
+    return schema.changed(columns=columns)
 
 
 def _resolve(flag: str, names: Sequence[str], dataset: Dataset) -> list[str]:

@@ -69,8 +69,7 @@ def slices_by(
     columns: Sequence[str], bundle: Bundle, scored: ScoredData, rule: Rule
 ) -> list[Slice]:
     """Return every slice of each column, which the model need not read. Raises DataError."""
-    dataset, outcomes = scored.dataset, scored.outcomes
-    cells = {**dataset.other_columns, **dataset.columns}
+    dataset, outcomes, cells = scored.dataset, scored.outcomes, scored.dataset.all_columns
     spellings = {name_key(name): name for name in cells}
     types = {name_key(column.name): column for column in columns_of(bundle.manifest.input)}
     answered, wrong = rule.answers(outcomes), rule.errors(outcomes)

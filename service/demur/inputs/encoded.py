@@ -49,10 +49,6 @@ class Encoded(NamedTuple):
     text: Text | None = None
 
     @property
-    def out_of_range(self) -> bool:
-        return _make_unfamiliar(self.warnings)
-
-    @property
     def digest(self) -> int:
         """64 bits that are equal for inputs that the model cannot tell apart."""
         content = self.tensor.tobytes() + (self.text.tobytes() if self.text else b"")
@@ -91,8 +87,8 @@ class Batch:
     @property
     def out_of_range(self) -> Flags:
         """Whether a warning alone makes each unfamiliar."""
-        return np.array([bool(each) and _make_unfamiliar(each) for each in self.warnings], bool)
-
-
-def _make_unfamiliar(warnings: Iterable[InputWarning]) -> bool:
-    return any(each.code in (OUT_OF_RANGE, EMPTY_TEXT) for each in warnings)
+        flags = np.zeros(len(self), bool)
+        for place, warnings in enumerate(self.warnings):
+            if warnings:
+                flags[place] = any(each.code in (OUT_OF_RANGE, EMPTY_TEXT) for each in warnings)
+        return flags

@@ -93,10 +93,6 @@ class InputKind(BaseModel, ABC):
         """Return the digest that a copy of the source would have, in any file format."""
         return encoded.digest
 
-    def refitted(self, cells: Mapping[str, Sequence[Any]]) -> Self:
-        """Return the schema as it would be if training had seen only these cells of each column."""
-        return self
-
     @abstractmethod
     def preview(self, source: object) -> Preview:
         """Show a source that `encode` has accepted."""

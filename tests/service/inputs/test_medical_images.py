@@ -13,7 +13,6 @@ from pydicom import encaps, uid
 
 from demur import DataError, InputError
 from demur.data import read_for_training
-from demur.data.readers.patients import by_patient_if_known
 from demur.inputs import ImageSchema
 from demur.inputs.image.decoding import as_file, brightest, decode, open_image
 from demur.inputs.image.review import group_of
@@ -260,7 +259,7 @@ def test_patients_are_the_default_groups_unless_all_have_one_id(patients, groups
     (tmp_path / "ill").mkdir()
     for number, patient in enumerate(patients):
         (tmp_path / "ill" / f"{number}.dcm").write_bytes(dicom(PatientID=patient))
-    dataset = by_patient_if_known(read_for_training(tmp_path, None, has_header=True))
+    dataset = read_for_training(tmp_path, None, has_header=True)
     assert list(dataset.groups) == groups
 
 

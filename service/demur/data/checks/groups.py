@@ -58,11 +58,8 @@ def id_columns(dataset: Dataset, schema: InputSchema, *, or_index: bool = False)
 
     With `or_index`, data without any has the row numbers that pandas wrote.
     """
-    read = {name_key(column.name) for column in columns_of(schema)} | {
-        name_key(dataset.target or "")
-    }
-    columns = {**dataset.columns, **dataset.other_columns}
-    left_out = {name: cells for name, cells in columns.items() if name_key(name) not in read}
+    read = set(map(name_key, [dataset.target or "", *(each.name for each in columns_of(schema))]))
+    left_out = {n: cells for n, cells in dataset.all_columns.items() if name_key(n) not in read}
     known = {name_key(dataset.group or ""), _group_key(schema)}
     names = [name for name in left_out if name_key(name) in known or _is_id(name, left_out[name])]
     if or_index and not names:
@@ -107,21 +104,21 @@ def _as_ids(cells: Sequence[Cell]) -> Ids:
 
 def find_clusters(dataset: Dataset, rows: Indices, digests: Digests) -> Indices:
     """Number the sets of these inputs that must stay on one side of a split."""
-    cases = digests if dataset.kind.repeats_are_copies else rows
-    return link(dataset, rows, np.unique(cases, return_inverse=True)[1])
+    return link(dataset, rows, digests if dataset.kind.repeats_are_copies else rows)
 
 
-def link(dataset: Dataset, rows: Indices, cases: Indices) -> Indices:
-    """Give one number to inputs that are the same of these numbered `cases`, or share a group."""
+def link(dataset: Dataset, rows: Indices, keys: Indices | Digests) -> Indices:
+    """Give one number to inputs that have equal `keys`, or share a group."""
+    cases = np.unique(keys, return_inverse=True)[1]
     if not dataset.group:
-        return np.unique(cases, return_inverse=True)[1]
+        return cases
     # Imported here, as it is slow to load and serving has no use for it.
     from scipy.sparse import coo_array, csgraph
 
     numbers: dict[str | int, int] = {}
     # An input without a group is one by itself.
-    keys = (dataset.groups[row] or row for row in rows.tolist())
-    groups = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+    names = (dataset.groups[row] or row for row in rows.tolist())
+    groups = np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int64)
     size = len(numbers) + cases.max(initial=0) + 1
     graph = coo_array((np.ones(len(rows)), (groups, len(numbers) + cases)), shape=(size, size))
     _, component = csgraph.connected_components(graph, directed=False)

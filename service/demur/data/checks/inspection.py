@@ -104,7 +104,7 @@ def _read(
 def _stop_on_leaks(data: Inspected, kept: set[str], report: OnFinding) -> None:
     every = columns_of(data.schema)
     columns = [column for column in every if name_key(column.name) not in kept]
-    twins = link(data.dataset, data.rows, np.unique(data.digests, return_inverse=True)[1])
+    twins = link(data.dataset, data.rows, data.digests)
     # Among distinct rows, none is predicted by its equals. But common rows may be the hard ones.
     for clusters in (twins, data.clusters):
         leaks = find_leaks(data.dataset, columns, data.rows, data.labels, clusters, data.classes)

@@ -3,7 +3,7 @@
 import logging
 import math
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 from zipfile import BadZipFile
@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from demur.base.errors import DataError, listing
-from demur.data.dataset import Dataset, OnDemand, Part
+from demur.data.dataset import Dataset, OnDemand, Part, chained
 from demur.data.disk_array import DiskArray
 from demur.inputs import ImageSchema
 from demur.inputs.table.cells import as_category
@@ -36,14 +36,14 @@ _DAMAGE = (ValueError, TypeError, KeyError, EOFError, RuntimeError, BadZipFile, 
 
 
 def read_archive(path: Path, part: Part) -> Dataset:
-    places: list[tuple[Callable[[int], Pixels], int]] = []
+    parts: list[OnDemand] = []
     labels: list[str | None] = []
     try:
         with np.load(path) as archive:
             for image_key, label_key in _choose_keys(path, archive.files, part):
                 with archive.zip.open(f"{image_key}.npy") as member:
-                    count, image = _unpack(member, f"{path}: {image_key}")
-                places += [(image, place) for place in range(count)]
+                    parts.append(_unpack(member, f"{path}: {image_key}"))
+                count = len(parts[-1])
                 if label_key in archive:
                     labels += _as_labels(archive[label_key], count, f"{path}: {label_key}")
                 else:
@@ -54,8 +54,8 @@ def read_archive(path: Path, part: Part) -> Dataset:
         raise DataError(
             f"{path} is not a readable .npz archive of plain (not pickled) arrays"
         ) from error
-    images = OnDemand(len(places), lambda row: places[row][0](places[row][1]))
-    return Dataset(path, ImageSchema, [str(row + 1) for row in range(len(places))], images, labels)
+    ids = [str(row + 1) for row in range(len(labels))]
+    return Dataset(path, ImageSchema, ids, chained(parts), labels)
 
 
 def has_test_part(path: Path) -> bool:
@@ -65,20 +65,18 @@ def has_test_part(path: Path) -> bool:
 
 def _choose_keys(path: Path, present: list[str], part: Part) -> list[tuple[str, str]]:
     keys = [pair for pair in _KEYS[part] if pair[0] in present]
+    keys = keys or [pair for pair in _UNSPLIT_KEYS if pair[0] in present][:1]
     if keys:
         logger.info("Reading %s of %s", " and ".join(images for images, _ in keys), path.name)
         return keys
-    keys = [pair for pair in _UNSPLIT_KEYS if pair[0] in present]
-    if keys:
-        return keys[:1]
     raise DataError(
         f"{path} holds {listing(present)}; expected 'images' and 'labels', or "
         f"'{part}_images' and '{part}_labels'"
     )
 
 
-def _unpack(member: IO[bytes], where: str) -> tuple[int, Callable[[int], Pixels]]:
-    """Copy the images to disk one by one. Return their count, and a function that fetches one."""
+def _unpack(member: IO[bytes], where: str) -> OnDemand:
+    """Copy the images to disk one by one, to be fetched from there."""
     stored: DiskArray | None = None
     lowest, highest, whole = math.inf, -math.inf, True
     for image in _images(member, where):
@@ -93,12 +91,12 @@ def _unpack(member: IO[bytes], where: str) -> tuple[int, Callable[[int], Pixels]
         return pixels
 
     if image.dtype == np.uint8 or (image.dtype == np.uint16 and highest > 255):
-        return len(stored), fetch
+        return OnDemand(len(stored), fetch)
     if 0 <= lowest <= highest <= 1:
         logger.warning("%s: reading values from 0 to 1 as black to white", where)
-        return len(stored), lambda place: np.rint(fetch(place) * 255.0).astype(np.uint8)
+        return OnDemand(len(stored), lambda place: np.rint(fetch(place) * 255.0).astype(np.uint8))
     if 0 <= lowest <= highest <= 255 and whole:
-        return len(stored), lambda place: fetch(place).astype(np.uint8)
+        return OnDemand(len(stored), lambda place: fetch(place).astype(np.uint8))
     raise DataError(f"{where} is {image.dtype} on an unknown scale; save it as uint8, 0 to 255")
 
 

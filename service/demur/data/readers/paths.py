@@ -13,9 +13,8 @@ from demur.data.notation import warn_of_other_notation
 from demur.data.readers.archives import has_test_part, read_archive
 from demur.data.readers.folders import choose_part, find_splits, read_folder
 from demur.data.readers.grids import Grid, count_filled, is_parquet, read_grid
-from demur.data.readers.image_lists import is_image_list, list_if_export, read_image_list
+from demur.data.readers.images import by_patient, is_image_list, list_if_export, read_image_list
 from demur.data.readers.layout import usual_width
-from demur.data.readers.patients import by_patient, by_patient_if_known, is_patient_id
 from demur.data.readers.tables import Table, make_table, numbered_names
 from demur.data.weights import weight_column
 from demur.inputs import ImageSchema, InputKind, TableSchema
@@ -25,7 +24,7 @@ from demur.inputs.table.cells import is_number, name_key
 logger = logging.getLogger(__name__)
 
 # id, customer_id, "Order ID", PassengerId, id_client, uuid and the like, but not paid or VALID.
-ID_NAME = re.compile(r"(?i:([\w .-]*[_ .-])?(uu|gu)?id|id[_ ][\w ]+)|\w*[a-z0-9]I[dD]")
+_ID_NAME = re.compile(r"(?i:([\w .-]*[_ .-])?(uu|gu)?id|id[_ ][\w ]+)|\w*[a-z0-9]I[dD]")
 
 _TABLES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx", ".gz", ".jsonl")
 _USUAL_TARGETS = ("label", "target", "class")
@@ -48,13 +47,13 @@ def read_for_training(
     model already: then give its `classes`, or () if they are not yet known.
     """
     source = list_if_export(_existing(data))
-    if isinstance(source, Path) and holds_images(source):
-        return _read_many_files(source, "train", group)
-    if not is_grid(source):
-        raise DataError(f"{source} is one image; give a folder with a subfolder for each class")
+    if isinstance(source, Path) and not _is_grid(source):
+        if not holds_images(source):
+            raise DataError(f"{source} is one image; give a folder with a subfolder for each class")
+        return by_patient(_read_files(source, "train"), group)
     grid = read_grid(source, target or "label", parts=_files_of(source, "train"))
     if not drop and is_image_list(grid):
-        dataset = by_patient_if_known(read_image_list(grid, target, group))
+        dataset = by_patient(read_image_list(grid, target, group), group)
     else:
         names = None if has_header else numbered_names(usual_width(grid.rows))
         table = make_table(grid, names, target)
@@ -90,15 +89,46 @@ def read_for_model(
         dataset = _read_rows(source, schema, part, group, classes)
     else:
         assert isinstance(schema, ImageSchema)
-        dataset = _read_images(list_if_export(source), schema.target, part, group)
+        source = list_if_export(source)
+        if isinstance(source, Path) and (source.is_dir() or source.suffix.lower() not in _TABLES):
+            dataset = _read_files(source, part)
+        else:
+            dataset = read_image_list(read_grid(source), schema.target if part else None, group)
+        if labelled or group:
+            dataset = by_patient(dataset, group)
     if dataset.kind is not type(schema):
         raise DataError(f"this model takes {schema.plural}, but {dataset.path} holds none")
     return dataset
 
 
-def is_grid(source: Source) -> bool:
+def read_with_ids(path: Path, schema: InputKind, column: str | None, *, find: bool) -> Dataset:
+    """Read inputs to predict. The `column` that the user knows them by becomes their `group`."""
+    if column and not _is_grid(path):
+        raise DataError(f"{path} has no columns, so --id-column cannot name one")
+    dataset = read_for_model(path, schema, labelled=False, group=column)
+    column = _id_column(dataset) if find and not column else dataset.group
+    if column not in dataset.all_columns:
+        return dataset
+    ids = [str(cell) or None for cell in dataset.all_columns[column]]
+    return replace(dataset, group=column, groups=ids)
+
+
+def _id_column(dataset: Dataset) -> str | None:
+    """`id` itself, or else the most varied of those named like it, such as order_id."""
+    columns = dataset.all_columns
+    variety = {name: len(set(columns[name])) for name in columns if _ID_NAME.fullmatch(name)}
+    # A store_id that the model reads, and that rows share, is a category.
+    ids = [n for n in variety if n not in dataset.columns or variety[n] == len(dataset)]
+    ids = [name for name in variety if name_key(name) == "id"] or ids
+    column = max(ids, key=variety.__getitem__, default=None)
+    if column:
+        logger.info("Keeping the column %r; --id-column names another", column)
+    return column
+
+
+def _is_grid(path: Path) -> bool:
     """Whether it is taken for cells: a table, or a list of images."""
-    return not isinstance(source, Path) or not (holds_images(source) or is_image_file(source))
+    return not holds_images(path) and not is_image_file(path)
 
 
 def holds_images(source: Source) -> bool:
@@ -126,25 +156,10 @@ def _files_of(source: Source, part: Part | None) -> list[Path]:
     return choose_part(source, splits, part) if part and is_split else list(splits)
 
 
-def _read_images(
-    source: Source, target: str | None, part: Part | None, group: str | None
-) -> Dataset:
-    if not isinstance(source, Path) or (source.is_file() and source.suffix.lower() in _TABLES):
-        listed = read_image_list(read_grid(source), target if part else None, group)
-        return by_patient_if_known(listed) if part else listed
-    if holds_images(source):
-        return _read_many_files(source, part, group)
-    _check_has_no_groups(source, group)
-    return Dataset(source, ImageSchema, [str(source)], [source], [None])
-
-
-def _read_many_files(path: Path, part: Part | None, group: str | None) -> Dataset:
-    if path.is_dir() and group and is_patient_id(group):
-        return by_patient(read_folder(path, part), group)
-    _check_has_no_groups(path, group)
-    if not path.is_dir():
-        return read_archive(path, part or "test")
-    return by_patient_if_known(read_folder(path, part)) if part else read_folder(path, part)
+def _read_files(path: Path, part: Part | None) -> Dataset:
+    if not holds_images(path):
+        return Dataset(path, ImageSchema, [str(path)], [path], [None])
+    return read_folder(path, part) if path.is_dir() else read_archive(path, part or "test")
 
 
 def _read_rows(
@@ -154,11 +169,10 @@ def _read_rows(
     group: str | None,
     classes: Sequence[str],
 ) -> Dataset:
-    if isinstance(source, Path) and not is_grid(source):
+    if isinstance(source, Path) and not _is_grid(source):
         if not (source.is_dir() and schema.text and len(schema.columns) == 1):
             raise DataError(f"this model takes rows of a table, but {source} is not a table")
-        _check_has_no_groups(source, group)
-        return read_folder(source, part, schema.names[0])
+        return by_patient(read_folder(source, part, schema.names[0]), group)
     first, *others = schema.required
     grid = read_grid(source, first, is_enough=not others, parts=_files_of(source, part))
     path, names = grid.path, _names_without_header(grid, schema)
@@ -175,7 +189,7 @@ def _read_rows(
     # A name that training saw twice as well is not in doubt.
     repeats = {own: name for own, name in table.repeats.items() if not schema.resolve(f"{name}.1")}
     table = replace(table, repeats=repeats)
-    if unknown := [name for name in unknown if not ID_NAME.fullmatch(name)]:
+    if unknown := [name for name in unknown if not _ID_NAME.fullmatch(name)]:
         logger.warning("Ignoring columns that the model does not know: %s", listing(unknown))
     features = [table.require(name) for name in schema.names]
     target = table.require(schema.target) if part else None
@@ -229,14 +243,6 @@ def _usual_target(table: Table, needed: bool) -> str | None:
             f"name the column to predict with --target; {table.grid.path} has {columns}"
         )
     return None
-
-
-def _check_has_no_groups(path: Path, group: str | None) -> None:
-    if group:
-        raise DataError(
-            f"{path} has no column for --group; list the images in a CSV of path,label,{group}. "
-            "DICOM files in folders can be grouped by PatientID."
-        )
 
 
 def _existing(data: SourceLike) -> Source:

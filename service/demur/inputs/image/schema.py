@@ -26,14 +26,7 @@ from demur.inputs.image.decoding import (
     open_image,
     room_for,
 )
-from demur.inputs.kind import (
-    Element,
-    ElementType,
-    InputKind,
-    KeptInput,
-    Occlusion,
-    Preview,
-)
+from demur.inputs.kind import Element, ElementType, InputKind, KeptInput, Occlusion, Preview
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 

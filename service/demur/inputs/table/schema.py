@@ -11,14 +11,7 @@ from pydantic_core import from_json, to_json
 from demur.base.arrays import Tensors
 from demur.base.errors import InputError, listing, suggestion
 from demur.inputs.encoded import EMPTY_TEXT, Batch, Encoded, InputWarning
-from demur.inputs.kind import (
-    Element,
-    ElementType,
-    InputKind,
-    KeptInput,
-    Occlusion,
-    Preview,
-)
+from demur.inputs.kind import Element, ElementType, InputKind, KeptInput, Occlusion, Preview
 from demur.inputs.table.cells import Cell, name_key, plain_value, pseudonym
 from demur.inputs.table.column_type import REFUSED, shown_cell
 from demur.inputs.table.columns import Column
@@ -145,11 +138,6 @@ class TableSchema(InputKind):
         reader = self.text.model_copy(update={"tokenizer": files[TOKENIZER_FILE].decode()})
         return self.changed(text=reader)
 
-    def refitted(self, cells: Mapping[str, Sequence[Cell]]) -> Self:
-        return self.changed(
-            columns=[column.refitted(cells[column.name]) for column in self.columns]
-        )
-
     def changed(self, **fields: object) -> Self:
         """Unlike `model_copy`, this leaves behind what was cached of the old fields."""
         own = {name: getattr(self, name) for name in type(self).model_fields}
@@ -240,21 +228,7 @@ class TableSchema(InputKind):
         return {column.name: column.element_type for column in self.columns}
 
     def match_tensors(self, names: Sequence[str], datatypes: Sequence[str]) -> list[str]:
-        matched: dict[str, None] = {}
-        for given in names:
-            name = self.resolve(given)
-            if name is None:
-                hint = suggestion(given, self.names)
-                raise InputError(
-                    f"inputs: each is one column, and there is no {listing([given])}; {hint}"
-                )
-            if name in matched:
-                raise InputError(f"inputs: column {name!r} is given twice")
-            matched[name] = None
-        absent = [name for name in self.required if name not in matched]
-        if absent:
-            raise InputError(f"inputs: lacks {listing(absent)}; send NaN or '' for a missing value")
-        return list(matched)
+        return self._own_names(names, "inputs (each is one column)", "NaN or ''")
 
     def from_elements(self, elements: Mapping[str, Element]) -> dict[str, object]:
         row: dict[str, object] = {}
@@ -291,16 +265,21 @@ class TableSchema(InputKind):
     def _values_in_order(self, row: Mapping[str, object]) -> list[Any]:
         if tuple(row) == self.names:
             return list(row.values())
-        values: dict[str, object] = {}
-        for key, value in row.items():
-            name = self.resolve(str(key))
-            if name is None:
-                hint = suggestion(str(key), self.names)
-                raise InputError(f"features: unknown column {listing([str(key)])}; {hint}")
-            if name in values:
-                raise InputError(f"features: column {name!r} is given twice")
-            values[name] = value
-        absent = [name for name in self.required if name not in values]
-        if absent:
-            raise InputError(f"features: lacks {listing(absent)}; send null for a missing value")
+        values = dict(zip(self._own_names(row, "features", "null"), row.values(), strict=True))
         return [values.get(name, _ABSENT) for name in self.names]
+
+    def _own_names(self, given: Iterable[object], where: str, missing: str) -> list[str]:
+        """Raises InputError unless each is known and comes once, and no required one is absent."""
+        names: dict[str, None] = {}
+        for key in map(str, given):
+            name = self.resolve(key)
+            if name is None:
+                hint = suggestion(key, self.names)
+                raise InputError(f"{where}: unknown column {listing([key])}; {hint}")
+            if name in names:
+                raise InputError(f"{where}: column {name!r} is given twice")
+            names[name] = None
+        if absent := [name for name in self.required if name not in names]:
+            lacks = listing(absent)
+            raise InputError(f"{where}: lacks {lacks}; send {missing} for a missing value")
+        return list(names)

@@ -5,7 +5,7 @@ import pytest
 from demur import DataError, InputError
 from demur.data import read_for_model, read_for_training
 from demur.data.checks import ColumnChoices, infer_schema
-from demur.inputs import TableSchema
+from demur.inputs import Batch, TableSchema
 from demur.inputs.table.columns import DateColumn
 from demur.inputs.table.dates import readings
 from synthetic import write_csv
@@ -88,7 +88,7 @@ def test_one_value_follows_the_order_of_training_or_must_be_clear():
 
 def test_the_near_future_is_read_as_the_latest_day():
     soon, far = (model(None).encode({"day": day}) for day in ("2030-01-01", "9999-12-31"))
-    assert (soon.tensor, soon.out_of_range, far.out_of_range) == ([20000], False, True)
+    assert (soon.tensor, *Batch.of([soon, far]).out_of_range) == ([20000], False, True)
 
 
 @pytest.mark.parametrize("text", ["1.2.10", "12", "May", "2024", "10 cats 2024", "1-2", "1/2/3"])

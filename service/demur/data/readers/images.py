@@ -1,26 +1,30 @@
-"""Read a table that lists image files, as in `path,label`."""
+"""Read a table that lists image files, as in `path,label`, and group DICOM files by patient."""
 
+import logging
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from demur.base.errors import DataError, listing
 from demur.data.dataset import Dataset, Source
-from demur.data.readers.grids import Grid, count_filled
+from demur.data.readers.grids import HEADER_ROWS, Grid, count_filled
 from demur.data.readers.layout import usual_width
-from demur.data.readers.patients import by_patient, is_patient_id
 from demur.data.readers.tables import make_table
-from demur.data.weights import GROUP_COLUMN, IMAGE_LIST, WEIGHT_COLUMN, weight_column
+from demur.data.weights import GROUP_COLUMN, IMAGE_LIST, WEIGHT_COLUMN, is_export, weight_column
 from demur.inputs import ImageSchema
 from demur.inputs.image.decoding import is_image_file
+from demur.inputs.image.dicom import patient_id
 from demur.inputs.table.cells import Cell
 
-_ROWS_LOOKED_AT = 20
+logger = logging.getLogger(__name__)
+
+_PATIENT_ID = re.compile(r"patient[ _-]*id", re.IGNORECASE)
 
 
 def is_image_list(grid: Grid) -> bool:
     """Whether rows name images that exist, or name images and little else."""
-    path, rows = grid.path, list(filter(count_filled, grid.rows[:_ROWS_LOOKED_AT]))
+    path, rows = grid.path, list(filter(count_filled, grid.rows[:HEADER_ROWS]))
     images = [_locate(path, cell) for row in rows for cell in row if _is_image(path, cell)]
     if any(map(os.path.isfile, images)):  # Which, unlike pathlib, never raises.
         return True
@@ -35,8 +39,7 @@ def list_if_export(path: Source) -> Source:
         return path
     listed = path / IMAGE_LIST
     # Another list of that name is none of ours to parse, and may not even be readable.
-    is_export = listed.is_file() and WEIGHT_COLUMN.encode() in listed.read_bytes()
-    return listed if is_export else path
+    return listed if listed.is_file() and WEIGHT_COLUMN.encode() in listed.read_bytes() else path
 
 
 def read_image_list(grid: Grid, target: str | None, group: str | None) -> Dataset:
@@ -52,33 +55,60 @@ def read_image_list(grid: Grid, target: str | None, group: str | None) -> Datase
     with_paths = [
         name
         for name, cells in table.columns.items()
-        if any(_is_image(path, cell) for cell in cells[:_ROWS_LOOKED_AT])
+        if any(_is_image(path, cell) for cell in cells[:HEADER_ROWS])
     ]
     files = table.find("path") or next(iter(with_paths), None)
     if files is None:
         raise DataError(
             f"{path} should list image files, as in path,label; it has {listing(table.columns)}"
         )
-    group = table.find(GROUP_COLUMN) or group
-    patients = group if group and is_patient_id(group) and not table.find(group) else None
-    group = None if patients and not weight_column(table.columns) else table.group_column(group)
     weights = weight_column(table.columns)
+    if group and _PATIENT_ID.fullmatch(group) and not weights:
+        group = table.find(group)  # Or else the files have it.
+    group = table.group_column(table.find(GROUP_COLUMN) or group)
     if weights and target and not table.find(target):
         target = None  # An export calls it `label`, whatever the training list did.
     others = [name for name in table.columns if name not in (files, group, weights)]
     only_other = others[0] if len(others) == 1 else None
     label = table.require(target) if target else table.find("label") or only_other
     images = [_locate(path, cell) for cell in table.columns[files]]
-    # With one column of labels there is nothing to remember, and other lists may rename it.
-    remembered = None if only_other and not group else label
-    dataset = replace(
+    return replace(
         table.as_dataset([], label, group),
         kind=ImageSchema,
         ids=list(map(str, images)),
         inputs=images,
-        target=remembered,
+        # With one column of labels there is nothing to remember, and other lists may rename it.
+        target=None if only_other and not group else label,
     )
-    return by_patient(dataset, patients) if patients and not weights else dataset
+
+
+def by_patient(dataset: Dataset, asked: str | None) -> Dataset:
+    """Give files that have no groups those of their patients, so that none is on both sides.
+
+    Raises DataError if that is not the group that the user has `asked` for.
+    """
+    if dataset.group:
+        return dataset
+    files = dataset.inputs if isinstance(dataset.inputs, list) else []
+    groups = [patient_id(each) if isinstance(each, Path) else None for each in files]
+    patients = set(filter(None, groups))
+    if asked and not is_export(dataset):
+        if patients and _PATIENT_ID.fullmatch(asked):
+            return replace(dataset, group=asked, groups=groups)
+        raise DataError(
+            f"{dataset.path} has no column for --group; list the images in a CSV of path,label,"
+            f"{asked}. DICOM files that name their patient can be grouped by PatientID."
+        )
+    if len(patients) == 1:  # As anonymisers write it.
+        logger.warning(
+            "All DICOM files of %s have the same PatientID, so they count as unrelated. If a "
+            "patient has several, list them in a CSV of path,label,patient and pass --group.",
+            dataset.path,
+        )
+    if len(patients) < 2:
+        return dataset
+    logger.info("Keeping the DICOM files of each of %d patients together", len(patients))
+    return replace(dataset, group="PatientID", groups=groups)
 
 
 def _locate(list_path: Path, cell: Cell) -> Path:
