@@ -320,3 +320,12 @@ def test_a_kept_scan_has_a_pseudonym_only_if_the_model_groups_patients(side, med
 
     assert kept("Secret-1") == kept("Secret-1") != kept("Secret-2")
     assert kept("") is kept("Secret-1", grouped=False) is None
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [(b"1050,5\\9", [0, 76, 128, 178, 255]), (b"\\1050.5 ", [0, 62, 65, 68, 255])],
+)
+def test_a_window_may_have_a_decimal_comma_or_an_empty_first_value(written, expected):
+    content = dicom(WindowCenter=["1050.5", "9"], WindowWidth=251, ModalityLUTSequence=item())
+    assert np.asarray(decode(content.replace(b"1050.5\\9", written)))[0].tolist() == expected

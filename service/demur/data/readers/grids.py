@@ -7,6 +7,7 @@ import math
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import chain, islice
@@ -29,7 +30,8 @@ Row = Sequence[Cell]
 HEADER_ROWS = 20  # How far down a header is looked for.
 
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
-_FOREIGN_WORD = re.compile(rb"[\x80-\xff](?:[\x80-\xff]|[A-Za-z]{2})|[A-Za-z]{2}[\x80-\xff]|\0")
+_WORD = re.compile(rb"[@-\xff]+")  # The second byte of an East Asian letter may be from @ on.
+_FOREIGN_WORD = re.compile(rb"[\x80-\xff](?:[\x80-\xff]|[A-Za-z]{2})|[A-Za-z]{2}[\x80-\xff]")
 _FASTTEXT_LABEL = re.compile(r"__label__(\S+)")
 
 
@@ -85,25 +87,34 @@ def is_parquet(path: Path) -> bool:
 
 
 def decode(path: Path, content: bytes) -> str:
-    # A sign such as £ among numbers tells nothing of a language, and would pass for a letter.
-    has_lone_signs = not content.isascii() and not _FOREIGN_WORD.search(content)
+    sample = content
+    if b"\0" not in content:  # As UTF-16 has.
+        with suppress(UnicodeDecodeError):
+            return content.decode("utf-8-sig")
+        # Only the lines that are not ASCII tell of the language, and there may be few of them.
+        lines = b" ".join(line for line in content.splitlines() if not line.isascii())
+        # Nor does a sign such as £ among numbers, which would pass for a letter.
+        words = _WORD.findall(lines) if _FOREIGN_WORD.search(lines) else []
+        sample = b" ".join(dict.fromkeys(words))
     encoding = chardet.detect(
-        content,
+        sample,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
-        max_bytes=len(content) + 1,
+        max_bytes=len(sample) + 1,
         prefer_superset=True,
-        include_encodings=("utf-8", "cp1252") if has_lone_signs else None,
         exclude_encodings=["cp1257", "cp1258"],  # Western files with few accents pass for them.
         no_match_encoding=None,
+        empty_input_encoding="cp1252",
     )["encoding"]
-    if encoding is None:
+    try:
+        text = content.decode(encoding or "utf-8")
+    except UnicodeDecodeError:
         raise DataError(
             f"{path} is not text in a known encoding; save it as UTF-8. A table is a CSV, TSV, "
             "JSON Lines, Parquet or xlsx file."
-        )
-    if not content.isascii() and not encoding.lower().startswith("utf"):
+        ) from None
+    if encoding and not content.isascii() and not encoding.lower().startswith("utf"):
         logger.warning("Reading %s as %s; if it is not, save it as UTF-8", path, encoding)
-    return content.decode(encoding)
+    return text
 
 
 def _as_cell(value: object) -> Cell:
@@ -167,7 +178,8 @@ def _read_text(path: Path, column: str, is_enough: bool) -> Grid:
             (str(_FASTTEXT_LABEL.findall(e)), _FASTTEXT_LABEL.sub("", e).strip()) for e in lines
         )
         return Grid(path, [("label", "text"), *rows])
-    text = text.replace("\0", " ").replace("\r\r\n", "\n")
+    # Files that were joined each begin with a byte order mark.
+    text = text.replace("\0", " ").replace("\r\r\n", "\n").replace("\n\ufeff", "\n")
     return Grid(path, [*split_text(path, text, column, is_enough=is_enough)], is_sheet=True)
 
 
@@ -203,6 +215,12 @@ def _read_workbook(path: Path, column: str) -> Grid:
         names = {name_key(str(cell)) for row in top for cell in row}
         return name_key(column) in names, sum(len(row) > 1 for row in top) > 1
 
+    def unescaped(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        # An emoji may be escaped in two halves.
+        return unescape(value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
     sheets = openpyxl.load_workbook(path, data_only=True).worksheets
     sheet = max(sheets, key=rank)
     if len(sheets) > 1:
@@ -214,10 +232,7 @@ def _read_workbook(path: Path, column: str) -> Grid:
                 f"{path}: the formula in cell {cell.coordinate} has no stored value; open the file "
                 "in a spreadsheet and save it, so that it is computed"
             )
-    rows: list[Row] = [
-        [_as_cell(unescape(value) if isinstance(value, str) else value) for value in row]
-        for row in sheet.values
-    ]
+    rows: list[Row] = [[_as_cell(unescaped(value)) for value in row] for row in sheet.values]
     while rows and not count_filled(rows[-1]):  # They are only formatted.
         rows.pop()
     return Grid(path, rows, is_sheet=True)

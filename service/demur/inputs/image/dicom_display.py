@@ -80,9 +80,9 @@ def _tags(file: Any, macro: str) -> Any:
 
 
 def _first(tags: Any, name: str, default: float = np.nan) -> float:
-    """A tag may be absent, be empty or hold several numbers."""
-    value = tags.get(name)
-    return default if value in (None, "") else float(np.ravel(value)[0])
+    """A tag may be absent, be empty or hold several numbers, and some writers put a comma."""
+    value = np.ravel(tags.get(name))[0]
+    return default if value in (None, "") else float(str(value).replace(",", "."))
 
 
 def _is_padding(values: NDArray[Any], file: Any) -> NDArray[np.bool_]:
@@ -97,16 +97,16 @@ def _is_padding(values: NDArray[Any], file: Any) -> NDArray[np.bool_]:
 
 
 def _rescaled(values: Floats, tags: Any, file: Any) -> Floats:
-    if tags.get("ModalityLUTSequence"):
-        entries, first, _ = _table(tags.ModalityLUTSequence[0], file, file.PixelRepresentation)
+    if table := _table(tags.get("ModalityLUTSequence"), file, file.PixelRepresentation):
+        entries, first, _ = table
         return _looked_up(values, entries, first)
     return values * (_first(tags, "RescaleSlope", 1) or 1) + _first(tags, "RescaleIntercept", 0)
 
 
 def _window(tags: Any, used: Floats, file: Any) -> Callable[[Floats], Floats]:
     """To shares of white, by the first table or window, or else by the values `used`."""
-    if tags.get("VOILUTSequence") and tags.VOILUTSequence[0].get("LUTData") is not None:
-        entries, first, bits = _table(tags.VOILUTSequence[0], file, used.min() < 0)
+    if table := _table(tags.get("VOILUTSequence"), file, used.min() < 0):
+        entries, first, bits = table
         white = 2 ** max(bits, int(entries.max()).bit_length()) - 1
         return partial(_looked_up, entries=entries / white, first=first)
     centre, width = _first(tags, "WindowCenter"), _first(tags, "WindowWidth")
@@ -120,10 +120,12 @@ def _window(tags: Any, used: Floats, file: Any) -> Callable[[Floats], Floats]:
     return lambda values: (values - centre) / width + 0.5
 
 
-def _table(item: Any, file: Any, is_signed: bool) -> tuple[Floats, int, int]:
-    """Return a lookup table's entries, the value that the first stands for, and their bits."""
-    count, first, bits = item.LUTDescriptor
-    count, entries = count % 2**16 or 2**16, item.LUTData
+def _table(items: Any, file: Any, is_signed: bool) -> tuple[Floats, int, int] | None:
+    """Return the first lookup table's entries, the value at which they begin, and their bits."""
+    if not items or items[0].get("LUTData") is None:
+        return None
+    count, first, bits = items[0].LUTDescriptor
+    count, entries = count % 2**16 or 2**16, items[0].LUTData
     if isinstance(entries, bytes):  # Entries of 8 bits take one byte each, or two.
         order = "<" if file.original_encoding[1] else ">"
         entries = np.frombuffer(entries, f"{order}u{2 if len(entries) >= 2 * count else 1}", count)

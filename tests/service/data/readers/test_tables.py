@@ -201,11 +201,29 @@ def test_labels_are_matched_with_a_notice_or_refused(caplog):
         (["東京", "名古屋"], "shift_jis"),
         (["Łódź", "Gdańsk"], "cp1250"),
         (["São Paulo", "Besançon"], "cp1252"),
+        (["Tromsø", "Bodø"], "cp1252"),
+        (["Peña", "Nieto"], "cp1252"),
     ],
 )
-def test_the_encodings_of_spreadsheets_are_read(write, towns, encoding):
-    content = "town,label\n" + "".join(f"{town},a\n" for town in towns * 10)
-    assert read(write(content.encode(encoding))).columns["town"] == towns * 10
+@pytest.mark.parametrize("english", [0, 3000])
+def test_the_encodings_of_spreadsheets_are_read(write, towns, encoding, english):
+    towns = ["Leeds"] * english + towns * 10
+    content = "town,label\n" + "".join(f"{town},a\n" for town in towns)
+    assert read(write(content.encode(encoding))).columns["town"] == towns
+
+
+def test_control_characters_leave_utf_8_what_it_is(write):
+    assert texts(write("text\n\x1b[32mok\x1b[0m\n")) == {"1": "\x1b[32mok\x1b[0m"}
+
+
+def test_a_text_file_that_is_cut_short_is_named(tmp_path):
+    (tmp_path / "1.txt").write_bytes("Hello".encode("utf-16")[:-1])
+    with pytest.raises(DataError, match=r"1\.txt is not text"):
+        texts(tmp_path)
+
+
+def test_files_with_byte_order_marks_may_be_joined(write):
+    assert read(write(CLEAN.encode("utf-8-sig") * 2)).labels == ["1", "2", "1"] * 2
 
 
 TEXTS = TableSchema(
@@ -248,12 +266,12 @@ def test_a_last_row_without_a_label_or_a_first_column_without_a_name_is_no_note(
     assert texts(write(",text\n0,hi\n1,\n")) == {"1": "hi", "2": ""}
 
 
-def test_a_workbook_gives_its_line_ends_back(tmp_path):
+def test_a_workbook_gives_its_escaped_characters_back(tmp_path):
     workbook = openpyxl.Workbook()
-    for text in ("text", "one_x000D_\ntwo", None, "three"):
+    for text in ("text", "one_x000D_\ntwo", None, "_xD83D__xDE00_"):
         workbook.active.append([text])
     workbook.save(tmp_path / "t.xlsx")
-    assert texts(tmp_path / "t.xlsx") == {"1": "one\r\ntwo", "2": "", "3": "three"}
+    assert texts(tmp_path / "t.xlsx") == {"1": "one\r\ntwo", "2": "", "3": "\U0001f600"}
 
 
 def test_a_repeated_name_is_numbered_and_refused_only_where_it_is_needed(write):
