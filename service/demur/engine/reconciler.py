@@ -292,7 +292,7 @@ class Reconciler:
     def _adopt(self, deployment: Deployment, change: PolicyChange) -> None:
         model, serving = deployment.model, self.deployment.model if self._seen else None
         if model is not serving:
-            name, device = self._storage.policies.name, model.device
+            name, device = self._storage.name, model.device
             fields = {"model_version": model.version, "device": device.name}
             what = (name, model.version, device.name, device.reason)
             logger.info("Model %s (%s) on %s: %s", *what, extra=fields)

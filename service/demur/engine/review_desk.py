@@ -84,7 +84,7 @@ class ReviewDesk:
             claimed = storage.queue.claim(reviewer, request.held, request.skip, since)
             classes = storage.labels.classes(model.classes)
             target = getattr(model.schema, "target", None)
-            return NextCase(**vars(claimed), classes=classes, target=target)
+            return claimed.model_copy(update={"classes": classes, "target": target})
 
         return await storage.call(claim)
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, case, func, select
+from sqlalchemy import ColumnElement, Table, case, func, select
 
 from demur.contract.decision_ids import earliest_id
 from demur.selection.audits import AuditCount, LabelCount
@@ -32,7 +32,8 @@ class Audits:
         """
         id, reviewed = decisions.c.decision_id, labels.c.reviewed
         # Without a range, SQLite passes over the index of audits and reads the whole log.
-        audits = select().select_from(with_labels).where(*self._ours_since(since), is_audited)
+        audits = select().select_from(with_labels).where(self._since(decisions, since))
+        audits = audits.where(is_audited, ~is_repeat)
         newest = audits.add_columns(id).where(reviewed.is_not(None)).order_by(id.desc()).limit(1)
         keys = (decisions.c.policy_version, decisions.c.model_version)
         with self._database.transaction() as connection:
@@ -49,44 +50,31 @@ class Audits:
             query = query.group_by(*keys, decisions.c.audit_probability).order_by(*keys)
             return [AuditCount(**row) for row in connection.execute(query).mappings()]
 
-    def label_counts(
-        self, since: datetime, model_version: str, policy_version: int
-    ) -> list[LabelCount]:
-        """Count one policy's labelled audits and referrals, by true class and outcome."""
+    def label_counts(self, since: datetime, model: str, policy: int) -> list[LabelCount]:
+        """Count labelled audits and referrals under these versions, by true class and outcome."""
         reviewed = labels.c.reviewed
         is_right = reviewed == decisions.c.prediction
         outcome = case((is_referred, "referred"), (is_right, "right"), else_="wrong")
         # A subquery for each label, so that the cost follows the labels and not the whole log.
-        found = select(outcome).where(
-            of_decision(labels),
-            decisions.c.model_version == model_version,
-            decisions.c.policy_version == policy_version,
-            is_case,
-            ~is_repeat,
-        )
+        found = select(outcome).where(of_decision(labels), is_case, _made_under(model, policy))
         labelled = (
             select(reviewed, found.scalar_subquery().label("outcome"))
-            .where(labels.c.name == self._name, labels.c.decision_id > earliest_id(since))
-            .where(reviewed.is_not(None))
+            .where(self._since(labels, since), reviewed.is_not(None))
             .subquery()
         )
         query = select(labelled, func.count()).group_by(*labelled.c)
         with self._database.transaction() as connection:
             return [LabelCount(*row) for row in connection.execute(query) if row.outcome]
 
-    def referral_count(self, since: datetime, model_version: str, policy_version: int) -> int:
-        query = select(func.count()).where(
-            *self._ours_since(since),
-            decisions.c.model_version == model_version,
-            decisions.c.policy_version == policy_version,
-            is_referred,
-        )
+    def referral_count(self, since: datetime, model: str, policy: int) -> int:
+        referrals = self._since(decisions, since) & is_referred & _made_under(model, policy)
         with self._database.transaction() as connection:
-            return connection.execute(query).scalar_one()
+            return connection.execute(select(func.count()).where(referrals)).scalar_one()
 
-    def _ours_since(self, since: datetime) -> tuple[ColumnElement[bool], ...]:
-        return (
-            decisions.c.name == self._name,
-            decisions.c.decision_id > earliest_id(since),
-            ~is_repeat,
-        )
+    def _since(self, table: Table, moment: datetime) -> ColumnElement[bool]:
+        return (table.c.name == self._name) & (table.c.decision_id > earliest_id(moment))
+
+
+def _made_under(model: str, policy: int) -> ColumnElement[bool]:
+    is_the_models = decisions.c.model_version == model
+    return is_the_models & (decisions.c.policy_version == policy) & ~is_repeat

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, exists, func, select
+from sqlalchemy import Connection, bindparam, exists, func, select
 
 from demur.contract.decision_ids import earliest_id, time_of
 from demur.contract.quality import Backlog
@@ -12,7 +12,7 @@ from demur.inputs.kind import KeptInput
 from demur.selection.reviewed import LoggedCase
 from demur.store.database import Database, by_decision, rows_with
 from demur.store.decisions import DecisionRow
-from demur.store.events import Events
+from demur.store.events import add_events
 from demur.store.opinions import read_histories
 from demur.store.tables import (
     decisions,
@@ -59,7 +59,6 @@ class Cases:
         self._database = database
         self._name = name
         self._max_input_bytes = max_input_bytes
-        self._logged = select().select_from(with_labels).where(decisions.c.name == name)
 
     def add(
         self, cases: Sequence[NewCase], since: datetime, dropped: int, *, is_late: bool
@@ -141,8 +140,8 @@ class Cases:
             start = connection.scalar(first_kept)
             if start is None:
                 return []
-            within = self._logged.where(max(start, earliest_id(since)) <= _ID)
-            within = within.where(earliest_id(until) > _ID)
+            within = select().select_from(with_labels).where(decisions.c.name == self._name)
+            within = within.where(max(start, earliest_id(since)) <= _ID, earliest_id(until) > _ID)
             query = within.add_columns(
                 *decisions.c["decision_id", "id", "model_version", "best_candidate"],
                 decisions.c.audit_probability,
@@ -153,20 +152,15 @@ class Cases:
             )
             rows = connection.execute(query.where(is_case, ~is_repeat).order_by(_ID)).all()
             answers = within.add_columns(_ID).where(~is_referred).limit(1)
-            is_unaudited = {
-                change.version: not change.policy.get("audit_rate")
-                and (
-                    change.effective["expected_coverage"] > 0
-                    or connection.scalar(
-                        answers.where(decisions.c.policy_version == change.version)
-                    )
-                    is not None
-                )
-                for change in connection.execute(
-                    select(policy_changes).filter_by(name=self._name)
-                ).all()
-            }
-        return [LoggedCase._make((*row[:-1], is_unaudited.get(row[-1], True))) for row in rows]
+            audited = set()  # Policies under which each answer, if any, had a chance of an audit.
+            changes = select(policy_changes).filter_by(name=self._name)
+            for change in connection.execute(changes).all():
+                its_answers = answers.where(decisions.c.policy_version == change.version)
+                is_to_answer = change.effective["expected_coverage"] > 0
+                has_audits = change.policy.get("audit_rate")
+                if has_audits or not (is_to_answer or connection.scalar(its_answers)):
+                    audited.add(change.version)
+        return [LoggedCase._make((*fields, version not in audited)) for *fields, version in rows]
 
     def _originals(
         self, connection: Connection, cases: Sequence[NewCase], since: datetime
@@ -184,18 +178,15 @@ class Cases:
         self, connection: Connection, repeats: Sequence[tuple[DecisionRow, str]]
     ) -> None:
         """A repeat of a case that is labelled already has its label at once."""
-        query = select(labels).filter_by(name=self._name)
-        found = rows_with(connection, query, labels.c.decision_id, [case for _, case in repeats])
-        standing: dict[str, Row[Any]] = {row.decision_id: row for row in found}
+        cases, now = [case for _, case in repeats], datetime.now(UTC)
+        found = rows_with(connection, self._name, labels.c.decision_id, cases)
+        standing = {row.decision_id: row._asdict() for row in found}
         histories = read_histories(connection, self._name, standing)
         rows, news = [], []
         for row, case in repeats:
-            if entry := histories[case].standing:
-                rows.append(standing[case]._asdict() | {"decision_id": row.decision_id})
-                news.append(
-                    {"decision_id": row.decision_id, "id": row.id, "label": entry.label}
-                    | {"reviewer": entry.reviewer, "time": datetime.now(UTC)}
-                )
+            if case in standing:
+                rows.append(standing[case] | {"decision_id": row.decision_id})
+                news.append(histories[case].feed_entry(row.decision_id, row.id, now))
         if rows:
             connection.execute(labels.insert(), rows)
-            Events(self._database, self._name).add(connection, "case.labelled", news)
+            add_events(connection, self._name, "case.labelled", news)

@@ -15,11 +15,11 @@ from platformdirs import user_state_path
 from sqlalchemy import (
     URL,
     Column,
+    ColumnClause,
     ColumnElement,
     Connection,
     Engine,
     Row,
-    Select,
     Table,
     create_engine,
     exc,
@@ -180,25 +180,25 @@ class Database:
 
 def rows_with(
     connection: Connection,
-    query: Select[*tuple[Any, ...]],
-    column: ColumnElement[str],
+    name: str,
+    key: ColumnClause[Any],
     values: Collection[str],
+    *columns: ColumnElement[Any],
 ) -> Iterator[Row[*tuple[Any, ...]]]:
-    """The query's rows whose column has one of any number of values."""
+    """A service's rows whose `key` has one of any number of values: these columns, or else all."""
+    assert key.table is not None
     ordered = sorted(set(values))
     for start in range(0, len(ordered), MAX_ROWS):
-        yield from connection.execute(query.where(column.in_(ordered[start : start + MAX_ROWS])))
+        query = select(*columns or key.table.c).where(key.table.c.name == name)
+        yield from connection.execute(query.where(key.in_(ordered[start : start + MAX_ROWS])))
 
 
 def by_decision(
     connection: Connection, name: str, column: Column[Any], decision_ids: Collection[str]
 ) -> dict[str, Any]:
     """The column's value for each of these decisions that has a row in its table."""
-    if not decision_ids:
-        return {}
     id = column.table.c.decision_id
-    query = select(id, column).where(column.table.c.name == name)
-    return {row[0]: row[1] for row in rows_with(connection, query, id, decision_ids)}
+    return {row[0]: row[1] for row in rows_with(connection, name, id, decision_ids, id, column)}
 
 
 def cause(error: BaseException) -> str:

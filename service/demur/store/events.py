@@ -1,6 +1,6 @@
 """What has happened, in order: the source of the feed of labels and of the webhook."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
@@ -25,31 +25,24 @@ class Event(BaseModel):
     data: dict[str, Any]
 
 
+def add_events(connection: Connection, name: str, type: EventType, items: Sequence[object]) -> None:
+    """In an exclusive transaction, so that no reader sees a number before an earlier one."""
+    if not items:
+        return
+    shared = {"name": name, "time": datetime.now(UTC), "type": type}
+    first = read_totals(connection, name).events + 1
+    rows = [
+        shared | {"number": number, "decision_id": data.get("decision_id"), "data": data}
+        for number, data in enumerate(to_jsonable_python(items), first)
+    ]
+    connection.execute(events.insert(), rows)
+    add_to_totals(connection, name, events=len(rows))
+
+
 class Events:
     def __init__(self, database: Database, name: str) -> None:
         self._database = database
         self._name = name
-
-    def add(
-        self, connection: Connection, type: EventType, items: Sequence[Mapping[str, object]]
-    ) -> None:
-        """In an exclusive transaction, so that no reader sees a number before an earlier one."""
-        if not items:
-            return
-        shared = {"name": self._name, "time": datetime.now(UTC), "type": type}
-        rows = [
-            shared | {"number": number, "decision_id": data.get("decision_id"), "data": data}
-            for number, data in enumerate(
-                to_jsonable_python(items), read_totals(connection, self._name).events + 1
-            )
-        ]
-        connection.execute(events.insert(), rows)
-        add_to_totals(connection, self._name, events=len(rows))
-
-    def head(self) -> int:
-        """The number of the last event. It rises whenever the label that stands has changed."""
-        with self._database.transaction() as connection:
-            return read_totals(connection, self._name).events
 
     def feed(self, after: int, limit: int) -> Feed:
         with self._database.transaction() as connection:
@@ -67,16 +60,14 @@ class Events:
         )
 
     def open_outbox(self) -> None:
-        """A new webhook is told what happens from now on."""
+        """A new webhook is told what happens from now on. An old one is marked as still in use."""
+        now = datetime.now(UTC)
+        idle = webhooks.update().filter_by(name=self._name).where(webhooks.c.until < now)
         with self._database.exclusive() as connection:
             head = read_totals(connection, self._name).events
-            row = {"name": self._name, "delivered": head, "sender": "", "until": datetime.now(UTC)}
+            row = {"name": self._name, "delivered": head, "sender": "", "until": now}
             connection.execute(self._database.upsert(webhooks, "name"), row)
-            # So that the outbox of a quiet service is not taken for abandoned.
-            idle = (
-                webhooks.update().filter_by(name=self._name).where(webhooks.c.until < row["until"])
-            )
-            connection.execute(idle.values(until=row["until"]))
+            connection.execute(idle.values(until=now))
 
     def undelivered(self, limit: int) -> list[Event]:
         delivered = select(webhooks.c.delivered).filter_by(name=self._name).scalar_subquery()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
-from sqlalchemy import ColumnElement, Connection, Row, Select, func, null, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, func, select
 
 from demur.contract.policy import PolicyChange
 from demur.contract.promise import Promise
@@ -24,7 +24,7 @@ from demur.selection.guard_state import GuardState
 from demur.selection.rule import Rule
 from demur.selection.scores import Scores, shared_doubt
 from demur.store.database import Database
-from demur.store.events import Events
+from demur.store.events import add_events
 from demur.store.tables import (
     decisions,
     guards,
@@ -73,9 +73,8 @@ class Guards:
         """Return the standing, which is `known` itself unless it has changed."""
         newest = select(func.max(decisions.c.decision_id)).where(decisions.c.name == self._name)
         with self._database.transaction() as connection:
-            progress = Progress(
-                read_totals(connection, self._name).events, connection.scalar(newest)
-            )
+            event = read_totals(connection, self._name).events
+            progress = Progress(event, connection.scalar(newest))
             stored = connection.scalar(self._state)
         if stored and known and stored["turn"] == known.turn:
             return known, progress
@@ -95,20 +94,13 @@ class Guards:
             stored = connection.scalar(self._state)
             if stored and stored["turn"] >= standing.turn:
                 return False
-            present = {
-                "number": _STANDING,
-                "state": standing.model_dump(mode="json"),
-                "change": None,
-            }
+            present = {"number": _STANDING, "state": to_jsonable_python(standing), "change": None}
             connection.execute(self._database.upsert(guards), row | present)
             if is_new_rule:
-                state = to_jsonable_python(standing.guard)
-                entry = change and change.model_dump(mode="json")
-                numbered = {"number": standing.number, "state": state, "change": entry}
-                connection.execute(guards.insert(), row | numbered)
+                rule = {"number": standing.number, "state": standing.guard, "change": change}
+                connection.execute(guards.insert(), row | to_jsonable_python(rule))
             if change:
-                events = Events(self._database, self._name)
-                events.add(connection, "promise.changed", [standing.promise.model_dump()])
+                add_events(connection, self._name, "promise.changed", [standing.promise])
         return True
 
     def evidence(
@@ -125,16 +117,10 @@ class Guards:
         scores = select(decisions.c.best_candidate, decisions.c.u_score, decisions.c.reason).where(
             decisions.c.name == self._name, decisions.c.model_version == model_version, ~is_repeat
         )
-        labelled = scores.select_from(with_labels).add_columns(
-            id,
-            decisions.c.audit_probability,
-            labels.c.reviewed,
-            *(
-                (decisions.c.probabilities, decisions.c.confidence)
-                if with_probabilities
-                else (null(),)
-            ),
-        )
+        labelled = scores.select_from(with_labels)
+        labelled = labelled.add_columns(id, decisions.c.audit_probability, labels.c.reviewed)
+        if with_probabilities:
+            labelled = labelled.add_columns(decisions.c.probabilities, decisions.c.confidence)
         with self._database.transaction() as connection:
 
             def newest(

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, select
 
 from demur.inputs.kind import KeptInput
-from demur.store.database import Database, rows_with
-from demur.store.tables import decisions, inputs, is_kept, queue
+from demur.store.database import Database, by_decision, rows_with
+from demur.store.tables import decisions, inputs, queue
 from demur.store.totals import add_to_totals
 
 
@@ -18,22 +18,19 @@ class Inputs:
     def read(self, decision_ids: Sequence[str], most_bytes: int = 0) -> list[KeptInput | None]:
         """Return the inputs in order, up to the one that passes `most_bytes` in all."""
         id = inputs.c.decision_id
-        kept = select(id).where(inputs.c.name == self._name, is_kept)
         with self._database.transaction() as connection:
             cases = self._cases(connection, decision_ids)
-            sizes = {
-                row.decision_id: row.size
-                for row in rows_with(connection, kept.add_columns(inputs.c.size), id, cases)
-            }
+            sizes = by_decision(connection, self._name, inputs.c.size, cases)
             wanted = []
             for case in cases:
                 wanted.append(case)
                 most_bytes -= sizes.get(case, 0)
                 if most_bytes < 0:
                     break
-            whole = kept.add_columns(inputs.c.media_type, inputs.c.content)
             found = {
-                row[0]: KeptInput(*row[1:]) for row in rows_with(connection, whole, id, wanted)
+                row.decision_id: KeptInput(row.media_type, row.content)
+                for row in rows_with(connection, self._name, id, wanted)
+                if row.media_type
             }
         return [found.get(case) for case in wanted]
 
@@ -49,7 +46,5 @@ class Inputs:
             add_to_totals(connection, self._name, input_bytes=-size)
 
     def _cases(self, connection: Connection, decision_ids: Sequence[str]) -> list[str]:
-        id = decisions.c.decision_id
-        query = select(id, decisions.c.repeat_of).where(decisions.c.name == self._name)
-        first = {row[0]: row[1] for row in rows_with(connection, query, id, decision_ids)}
+        first = by_decision(connection, self._name, decisions.c.repeat_of, decision_ids)
         return [first.get(each) or each for each in decision_ids]

@@ -11,13 +11,14 @@ from sqlalchemy import Connection, Row, bindparam, exists, func, select
 from demur.base.errors import AmbiguousIdError, InputError, UnknownDecisionError, suggestion
 from demur.contract.decision_ids import earliest_id, is_plain_answer
 from demur.contract.review import CaseState, CurrentLabel, Feedback
-from demur.store.database import Database, rows_with
-from demur.store.events import Events
-from demur.store.opinions import Entry, History, read_histories
+from demur.store.database import Database, by_decision, rows_with
+from demur.store.events import add_events
+from demur.store.opinions import History, read_histories
 from demur.store.queue import Queue
 from demur.store.retention import Retention
 from demur.store.tables import (
     added_classes,
+    claims,
     decisions,
     is_case,
     label_history,
@@ -27,7 +28,7 @@ from demur.store.tables import (
 )
 
 _CASE_ID = func.coalesce(decisions.c.repeat_of, decisions.c.decision_id)
-_FACTS = select(
+_FACTS = (
     *decisions.c["decision_id", "id", "input_hash", "prediction", "lost"],
     _CASE_ID.label("case_id"),
     is_case.label("is_case"),
@@ -53,8 +54,6 @@ class Labels:
         self._second_opinion = second_opinion
         self._max_added_classes = max_added_classes
         self._queue = Queue(database, name)
-        self._events = Events(database, name)
-        self._facts = _FACTS.where(decisions.c.name == name)
 
     def add(
         self, by_place: Mapping[str, Feedback], classes: Sequence[str], unsettled: datetime | None
@@ -71,12 +70,17 @@ class Labels:
             cases = {case for each in named.values() for case in each.values()}
             histories = read_histories(connection, self._name, cases)
             before = {case: _outcome(histories[case]) for case in cases}
-            turns = self._queue.turns(connection, cases)
+            queued = by_decision(connection, self._name, queue.c.has_input, cases)
+            # A claim that has lapsed counts too, or a late label would replace another's.
+            claimed = list(rows_with(connection, self._name, claims.c.decision_id, cases))
+            given = {(row.decision_id, row.reviewer) for row in claimed if not row.skipped}
+            asked = {(row.decision_id, row.reviewer) for row in claimed if row.assisted}
             changed: dict[str, History] = {}
             for place, item in by_place.items():
                 for case in dict.fromkeys(named[place].values()):
-                    has_turn, has_asked = turns.of(case, item.reviewer)
-                    if histories[case].add(item, now, has_turn=has_turn, has_asked=has_asked):
+                    turn = case, item.reviewer
+                    has_turn = bool(item.reviewer) and (case in queued or turn in given)
+                    if histories[case].add(item, now, has_turn=has_turn, has_asked=turn in asked):
                         changed[case] = histories[case]
             if changed:
                 self._write(connection, changed, before, classes)
@@ -89,12 +93,12 @@ class Labels:
             queue.c.decision_id == _CASE_ID,
             queue.c.decision_id > earliest_id(self._retention.kept_since()),
         )
-        query = self._facts.add_columns(is_waiting.label("is_waiting"))
-        standing = select(labels.c.label).filter_by(name=self._name, decision_id=decision_id)
+        key = {"name": self._name, "decision_id": decision_id}
+        query = select(is_case.label("is_case"), decisions.c.lost, is_waiting.label("is_waiting"))
         with self._database.transaction() as connection:
             # In this order, or a case that is labelled between the two would seem to have expired.
-            row = connection.execute(query.where(decisions.c.decision_id == decision_id)).first()
-            label = connection.scalar(standing)
+            row = connection.execute(query.select_from(decisions).filter_by(**key)).first()
+            label = connection.scalar(select(labels.c.label).filter_by(**key))
         if label is not None:
             return CurrentLabel(label=label, state="labelled")
         return CurrentLabel(label=None, state=_unlabelled_state(row)) if row else None
@@ -132,11 +136,11 @@ class Labels:
         """For each place, the decisions that its item names, each with the case that it is."""
         items = by_place.values()
         decision_ids = [item.decision_id for item in items if item.decision_id]
-        found = rows_with(connection, self._facts, decisions.c.decision_id, decision_ids)
+        found = rows_with(connection, self._name, decisions.c.decision_id, decision_ids, *_FACTS)
         case_of = {row.decision_id: row.case_id for row in found}
         by_id = defaultdict(list)
         ids = [storable(item.id) for item in items if item.id]
-        for row in rows_with(connection, self._facts, decisions.c.id, ids):
+        for row in rows_with(connection, self._name, decisions.c.id, ids, *_FACTS):
             by_id[row.id].append(row)
 
         named = {}
@@ -186,7 +190,7 @@ class Labels:
         waiting: dict[str, list[str]] = {}
         since = earliest_id(self._retention.kept_since())
         for column in (decisions.c.decision_id, decisions.c.repeat_of):
-            for row in rows_with(connection, self._facts, column, histories):
+            for row in rows_with(connection, self._name, column, histories, *_FACTS):
                 members[row.case_id][row.decision_id] = row.id
                 may_wait = row.is_case and not row.lost and row.decision_id > since
                 history = histories[row.case_id]
@@ -197,26 +201,20 @@ class Labels:
 
         rows, bare, news = [], [], []
         for case, history in histories.items():
-            standing, last = history.standing, history[-1]
             for decision_id, id in members[case].items():
-                key = {"name": self._name, "decision_id": decision_id}
-                if standing:
-                    rows.append(key | _summary(standing, history.reviewed, classes))
+                if summary := _summary(history, classes):
+                    rows.append({"name": self._name, "decision_id": decision_id, **summary})
                 else:
                     bare.append({"id": decision_id})
                 if _outcome(history) != before[case]:
-                    said = standing or last
-                    news.append(
-                        {"decision_id": decision_id, "id": id, "label": said.label}
-                        | {"reviewer": said.reviewer, "time": last.time}
-                    )
+                    news.append(history.feed_entry(decision_id, id, history[-1].time))
         if rows:
             connection.execute(self._database.upsert(labels), rows)
         if bare:
             ours = labels.c.name == self._name, labels.c.decision_id == bindparam("id")
             connection.execute(labels.delete().where(*ours), bare)
-        self._events.add(connection, "case.labelled", news)
-        self._update_added(connection, [row["new_class"] for row in rows if row["new_class"]])
+        add_events(connection, self._name, "case.labelled", news)
+        self._update_added(connection, {row["new_class"] for row in rows} - {None})
 
     def _is_open(self, case: Row[Any], history: History) -> bool:
         if not history.reviews:
@@ -226,10 +224,10 @@ class Labels:
             is_drawn=is_drawn, answer=case.prediction
         )
 
-    def _update_added(self, connection: Connection, in_use: Sequence[object]) -> None:
+    def _update_added(self, connection: Connection, in_use: Collection[object]) -> None:
         """A class is offered for as long as it stands for some decision."""
         now = datetime.now(UTC)
-        if rows := [{"name": self._name, "label": label, "time": now} for label in set(in_use)]:
+        if rows := [{"name": self._name, "label": label, "time": now} for label in in_use]:
             connection.execute(self._database.upsert(added_classes, "label"), rows)
         stands = exists().where(
             labels.c.name == added_classes.c.name, labels.c.new_class == added_classes.c.label
@@ -242,7 +240,10 @@ def _outcome(history: History) -> tuple[str | None, str | None]:
     return standing.label if standing else None, reviewed.label if reviewed else None
 
 
-def _summary(standing: Entry, review: Entry | None, classes: Collection[str]) -> dict[str, object]:
+def _summary(history: History, classes: Collection[str]) -> dict[str, object] | None:
+    standing, review = history.standing, history.reviewed
+    if standing is None:
+        return None
     return {
         "label": standing.label,
         "time": standing.time,

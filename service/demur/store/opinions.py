@@ -5,19 +5,22 @@ another label. Any other label is a correction, and stands at once.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass, fields
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Row
 
-from demur.contract.review import Feedback, Source
+from demur.contract.review import Feedback, Source, StandingLabel
 from demur.store.database import rows_with
 from demur.store.tables import label_history
 
 
 @dataclass
 class Entry:
+    """The columns of `label_history`, in order, after the service and the decision."""
+
     number: int
     label: str | None
     reviewer: str | None
@@ -28,9 +31,6 @@ class Entry:
     opinion: bool
     taken_back: bool
     key: str | None
-
-
-ENTRY_COLUMNS = [label_history.c[field.name] for field in fields(Entry)]
 
 
 class History(list[Entry]):
@@ -57,6 +57,13 @@ class History(list[Entry]):
     def standing(self) -> Entry | None:
         live = self.live
         return live[-1] if live and live[-1].source == "complaint" else self.reviewed
+
+    def feed_entry(self, decision_id: str, id: str | None, time: datetime) -> StandingLabel:
+        """For the case or a repeat of it. If no label stands, the last entry is the undo."""
+        said = self.standing or self[-1]
+        return StandingLabel(
+            decision_id=decision_id, id=id, label=said.label, reviewer=said.reviewer, time=time
+        )
 
     def wants_another_opinion(self, *, is_drawn: bool, answer: str | None) -> bool:
         """`answer` is the model's, for an audit."""
@@ -118,9 +125,11 @@ def _said(entry: Entry) -> tuple[object, ...]:
 def read_histories(
     connection: Connection, name: str, decision_ids: Collection[str]
 ) -> defaultdict[str, History]:
+    return histories_of(rows_with(connection, name, label_history.c.decision_id, decision_ids))
+
+
+def histories_of(rows: Iterable[Row[*tuple[Any, ...]]]) -> defaultdict[str, History]:
     histories: defaultdict[str, History] = defaultdict(History)
-    id = label_history.c.decision_id
-    query = select(id, *ENTRY_COLUMNS).where(label_history.c.name == name).order_by(id, "number")
-    for decision_id, *values in rows_with(connection, query, id, decision_ids):
+    for _, decision_id, *values in sorted(rows, key=lambda row: row.number):
         histories[decision_id].append(Entry(*values))
     return histories

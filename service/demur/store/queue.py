@@ -1,16 +1,15 @@
 """The reviewers' queue: what waits, and who has it."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import ColumnElement, Connection, bindparam, exists, func, select
+from sqlalchemy import Connection, bindparam, exists, func, select
 
 from demur.contract.decision_ids import earliest_id, time_of
-from demur.contract.review import Case
-from demur.store.database import Database, rows_with
+from demur.contract.review import Case, NextCase
+from demur.store.database import Database, by_decision
 from demur.store.opinions import Entry
-from demur.store.tables import claims, decisions, has_opinion, inputs, is_kept, queue
+from demur.store.tables import claims, decisions, has_opinion, inputs, queue
 from demur.store.totals import add_to_totals, read_totals
 
 CLAIM_TIME = timedelta(minutes=5)
@@ -18,29 +17,6 @@ SKIP_TIME = timedelta(hours=1)
 _MOST_HELD = 2  # The case on the screen, and one loaded ahead.
 
 _ID = queue.c.decision_id
-
-
-@dataclass(frozen=True)
-class Claimed:
-    case: Case | None
-    held: list[str]
-    remaining: int
-
-
-@dataclass(frozen=True)
-class Turns:
-    """Whose label would be an opinion, and not a correction."""
-
-    given: Collection[tuple[str, str]]  # Cases, each with a reviewer.
-    asked: Collection[tuple[str, str]]
-    open_cases: Collection[str]
-
-    def of(self, case: str, reviewer: str | None) -> tuple[bool, bool]:
-        """Return whether it is their turn, and whether they have asked for the model's guess."""
-        if not reviewer:
-            return False, False
-        has_turn = case in self.open_cases or (case, reviewer) in self.given
-        return has_turn, (case, reviewer) in self.asked
 
 
 class Queue:
@@ -51,10 +27,10 @@ class Queue:
 
     def claim(
         self, reviewer: str, holding: Sequence[str], skip: str | None, since: datetime
-    ) -> Claimed:
+    ) -> NextCase:
         """Give the reviewer a case that they hold already, or else the oldest that is free.
 
-        Cases with no kept input come last.
+        Cases with no kept input come last. The reply's classes are left to the caller.
         """
         is_live = (claims.c.name == self._name) & (claims.c.until > datetime.now(UTC))
         is_theirs = claims.c.reviewer == reviewer
@@ -63,11 +39,13 @@ class Queue:
         is_barred = exists().where(
             is_live, claims.c.decision_id == _ID, is_held_by_another | was_skipped
         )
-        free = select(_ID).where(self._ours, _is_new_to(reviewer), ~is_barred)
+        first, second = queue.c.first_reviewer, queue.c.second_reviewer
+        is_new_to_them = first.is_distinct_from(reviewer) & second.is_distinct_from(reviewer)
+        free = select(_ID).where(self._ours, is_new_to_them, ~is_barred)
         others = free.where(_ID.not_in(holding)).order_by(_ID).limit(1)
         waiting = others.where(earliest_id(since) < _ID)
         theirs = select(claims.c.decision_id).where(is_live, is_theirs, ~claims.c.skipped)
-        second_opinions = select(func.count()).where(self._ours, has_opinion, _is_new_to(reviewer))
+        second_opinions = select(func.count()).where(self._ours, has_opinion, is_new_to_them)
 
         with self._database.exclusive() as connection:
             if skip:
@@ -84,7 +62,8 @@ class Queue:
             case = self._case(connection, found, reviewer) if found else None
             unlabelled = read_totals(connection, self._name).waiting
         with self._database.transaction() as connection:
-            return Claimed(case, held, unlabelled + (connection.scalar(second_opinions) or 0))
+            remaining = unlabelled + connection.execute(second_opinions).scalar_one()
+        return NextCase(case=case, held=held, remaining=remaining, classes=[])
 
     def record_asking(self, decision_id: str, reviewer: str) -> None:
         """Their label will be `assisted`, if the queue gave them the case."""
@@ -94,17 +73,6 @@ class Queue:
         with self._database.exclusive() as connection:
             connection.execute(theirs.values(assisted=True))
 
-    def turns(self, connection: Connection, cases: Collection[str]) -> Turns:
-        """A claim that has lapsed counts too, or a late label would replace another's."""
-        ours = select(claims).filter_by(name=self._name)
-        rows = list(rows_with(connection, ours, claims.c.decision_id, cases))
-        open_cases = rows_with(connection, select(_ID).where(self._ours), _ID, cases)
-        return Turns(
-            given={(row.decision_id, row.reviewer) for row in rows if not row.skipped},
-            asked={(row.decision_id, row.reviewer) for row in rows if row.assisted},
-            open_cases={row.decision_id for row in open_cases},
-        )
-
     def settle(
         self,
         connection: Connection,
@@ -112,28 +80,25 @@ class Queue:
         waiting: Mapping[str, Sequence[str]],
     ) -> None:
         """Follow up new labels. `waiting` has the cases still open, with who has had their say."""
-        was_unlabelled = select(_ID).where(self._ours, ~has_opinion)
-        change = -len(list(rows_with(connection, was_unlabelled, _ID, last_entries)))
-        change += sum(not reviewers for reviewers in waiting.values())
-        add_to_totals(connection, self._name, waiting=change)
+        before = by_decision(connection, self._name, queue.c.first_reviewer, last_entries)
+        were_unlabelled = sum(reviewer is None for reviewer in before.values())
+        are_unlabelled = sum(not reviewers for reviewers in waiting.values())
+        add_to_totals(connection, self._name, waiting=are_unlabelled - were_unlabelled)
 
         done = [{"id": case, "who": entry.reviewer} for case, entry in last_entries.items()]
         connection.execute(queue.delete().where(self._ours, bindparam("id") == _ID), done)
         theirs = claims.c.decision_id == bindparam("id"), claims.c.reviewer == bindparam("who")
         connection.execute(claims.delete().filter_by(name=self._name).where(*theirs), done)
 
-        id = inputs.c.decision_id
-        kept = select(id).where(inputs.c.name == self._name, is_kept)
-        with_input = {row.decision_id for row in rows_with(connection, kept, id, waiting)}
-        rows = [
-            (self._name, case, case in with_input, *[*reviewers, None, None][:2])
-            for case, reviewers in waiting.items()
-        ]
-        self._database.insert(connection, queue, rows)
-        for case in waiting:
+        kept = by_decision(connection, self._name, inputs.c.media_type, waiting)
+        rows = []
+        for case, reviewers in waiting.items():
+            first, second, *_ = *reviewers, None, None
+            rows.append((self._name, case, kept.get(case) is not None, first, second))
             entry = last_entries[case]
             if entry.label is None and entry.reviewer:
                 self._take_back(connection, case, entry.reviewer)
+        self._database.insert(connection, queue, rows)
 
     def _take_back(self, connection: Connection, case: str, reviewer: str) -> None:
         """After an undo the case is theirs again, unless another reviewer has it by now."""
@@ -165,8 +130,3 @@ class Queue:
         if ids:
             upsert = self._database.upsert(claims, "skipped", "until")
             connection.execute(upsert, [row | {"decision_id": id} for id in ids])
-
-
-def _is_new_to(reviewer: str) -> ColumnElement[bool]:
-    first, second = queue.c.first_reviewer, queue.c.second_reviewer
-    return first.is_distinct_from(reviewer) & second.is_distinct_from(reviewer)

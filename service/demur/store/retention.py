@@ -14,7 +14,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Table, exists, func, sele
 from demur.contract.decision_ids import earliest_id, time_of
 from demur.store.database import MAX_ROWS, Database, rows_with
 from demur.store.decisions import answer_bytes
-from demur.store.events import Events
+from demur.store.events import add_events
 from demur.store.tables import (
     claims,
     decisions,
@@ -67,9 +67,8 @@ class Retention:
         query = select(*starts.c["name", "retention_days", "label_retention_days"])
         with self._database.transaction() as connection:
             stored = connection.execute(query.where(starts.c.retention_days > 0)).all()
-        periods = {name: rest for name, *rest in stored} | {
-            self._name: [self.days, self.label_days]
-        }
+        periods = {name: rest for name, *rest in stored}
+        periods[self._name] = [self.days, self.label_days]
         deleted = 0
         for name, (days, label_days) in periods.items():
             long_ago, short_ago = _days_ago(label_days), _days_ago(days)
@@ -120,25 +119,18 @@ class Retention:
             waiting=-len(expired),
             expired=len(expired),
         )
-        ids = select(_ID, decisions.c.id).where(decisions.c.name == name)
-        news = [
-            {"decision_id": decision_id, "id": id, "time": time_of(decision_id)}
-            for column in (_ID, decisions.c.repeat_of)
-            for decision_id, id in rows_with(connection, ids, column, expired)
-        ]
-        if news and connection.scalar(select(webhooks.c.name).filter_by(name=name)):
-            Events(self._database, name).add(connection, "case.expired", news)
+        if expired and connection.scalar(select(webhooks.c.name).filter_by(name=name)):
+            news = [
+                {"decision_id": row.decision_id, "id": row.id, "time": time_of(row.decision_id)}
+                for column in (_ID, decisions.c.repeat_of)
+                for row in rows_with(connection, name, column, expired)
+            ]
+            add_events(connection, name, "case.expired", news)
         return len(sizes) + len(ended)
 
     def _drop_records(self, connection: Connection, name: str, before: datetime) -> int:
-        gone = _delete(
-            connection,
-            decisions,
-            name,
-            before,
-            answer_bytes,
-            *decisions.c["reason", "audit_probability"],
-        )
+        kind = decisions.c["reason", "audit_probability"]
+        gone = _delete(connection, decisions, name, before, answer_bytes, *kind)
         freed = sum(size for _, size, reason, audit in gone if reason is None and audit is None)
         add_to_totals(connection, name, answer_bytes=-freed)
         deleted = len(gone)
@@ -181,9 +173,8 @@ def _delete(
     """
     theirs, id = table.c.name == name, table.c.decision_id
     few = select(id).where(theirs, id < earliest_id(before)).order_by(id).limit(most)
-    return connection.execute(
-        table.delete().where(theirs, id.in_(few)).returning(id, *values)
-    ).all()
+    delete = table.delete().where(theirs, id.in_(few))
+    return connection.execute(delete.returning(id, *values)).all()
 
 
 def _days_ago(days: float) -> datetime:

@@ -215,9 +215,8 @@ claims = Table(
     Column("reviewer", Text, primary_key=True),
     Column("skipped", Boolean, nullable=False),
     Column("until", DateTime(timezone=True), nullable=False),
-    Column(
-        "assisted", Boolean, nullable=False, server_default=false()
-    ),  # They asked for the guess.
+    # Whether they asked for the guess.
+    Column("assisted", Boolean, nullable=False, server_default=false()),
     Index("claims_by_time", "name", "until"),
     sqlite_with_rowid=False,
 )

@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from demur.contract.review import Confusion, Reviewer, Team
 from demur.store.database import Database
-from demur.store.opinions import ENTRY_COLUMNS, Entry, History
+from demur.store.opinions import histories_of
 from demur.store.tables import label_history
 
 _LATEST_LABELS = 10_000
@@ -19,13 +19,9 @@ _BREAK_SECONDS = 300
 
 def read_team(database: Database, name: str) -> Team:
     """From the latest labels that bear a name."""
-    latest = select(label_history.c.decision_id, *ENTRY_COLUMNS).filter_by(name=name)
-    latest = latest.order_by(label_history.c.time.desc()).limit(_LATEST_LABELS)
+    latest = select(label_history).filter_by(name=name).order_by(label_history.c.time.desc())
     with database.transaction() as connection:
-        rows = connection.execute(latest).all()
-    histories: defaultdict[str, History] = defaultdict(History)
-    for decision_id, *values in sorted(rows, key=lambda row: row.number):
-        histories[decision_id].append(Entry(*values))
+        histories = histories_of(connection.execute(latest.limit(_LATEST_LABELS)))
 
     times: defaultdict[str | None, list[datetime]] = defaultdict(list)
     agreed: defaultdict[str | None, list[bool]] = defaultdict(list)
