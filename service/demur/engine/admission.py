@@ -1,7 +1,6 @@
 """Refuse work that would wait too long or take too much memory, before any is spent on it."""
 
 import time
-from typing import Any
 
 from demur.base.errors import OverloadedError
 from demur.engine.batcher import Batcher
@@ -17,7 +16,7 @@ _STRAIN_SECONDS = 1.0
 class Admission:
     """Counts the inputs and bytes of the requests in progress."""
 
-    def __init__(self, settings: Settings, batcher: Batcher[Any], memory: SharedMemory) -> None:
+    def __init__(self, settings: Settings, batcher: Batcher, memory: SharedMemory) -> None:
         self._memory = memory
         self.settings = settings
         self._batcher = batcher

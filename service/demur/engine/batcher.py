@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from demur.base.errors import DemurError, NotReadyError
 from demur.inputs import Encoded
@@ -46,11 +46,22 @@ class Throughput:
 
 
 @dataclass(slots=True)
+class DecisionRequest:
+    """One input to decide on."""
+
+    source: object  # The input, or the InputError that says why it could not be read.
+    id: str | None = None
+    details: bool = False
+
+
+@dataclass(slots=True)
 class Job:
     """One request's inputs. Cancelling the future drops those that are still queued."""
 
     deployment: Deployment  # The one in force when they were encoded.
-    inputs: Sequence[Encoded]
+    requests: Sequence[DecisionRequest]
+    inputs: Sequence[Encoded]  # One for each request.
+    all_or_none: bool
     future: asyncio.Future[Any]
     taken: int = 0  # How many have gone into batches.
     # Rows of those batches, which are copied out only if a batch cannot be passed on whole.
@@ -58,19 +69,16 @@ class Job:
     failed: list[int] = field(default_factory=list)  # The places of inputs that broke the model.
 
 
-AnyJob = TypeVar("AnyJob", bound=Job)
-
-
-class Batcher(Generic[AnyJob]):
+class Batcher:
     """Runs one batch at a time. Whatever arrives meanwhile forms the next one."""
 
     def __init__(
-        self, conclude: Callable[[list[AnyJob]], Awaitable[None]], on_batch: Callable[[int], None]
+        self, conclude: Callable[[list[Job]], Awaitable[None]], on_batch: Callable[[int], None]
     ) -> None:
         """`conclude` must settle the futures of the jobs that a batch has finished."""
         self._conclude = conclude
         self._on_batch = on_batch
-        self._queue: deque[AnyJob] = deque()
+        self._queue: deque[Job] = deque()
         self._has_work = asyncio.Event()
         self.throughput = Throughput()
         self.alive = False
@@ -86,7 +94,7 @@ class Batcher(Generic[AnyJob]):
                 worker.cancel()
                 await asyncio.wait([worker])
 
-    def submit(self, job: AnyJob) -> None:
+    def submit(self, job: Job) -> None:
         if not self.alive:
             raise _stopped()
         self._queue.append(job)
@@ -102,7 +110,7 @@ class Batcher(Generic[AnyJob]):
             keep -= len(job.inputs) - job.taken
 
     async def _work(self, thread: ThreadPoolExecutor) -> None:
-        shares: list[tuple[AnyJob, range]] = []
+        shares: list[tuple[Job, range]] = []
         try:
             while await self._has_work.wait():
                 await self._let_arrivals_in()
@@ -138,10 +146,10 @@ class Batcher(Generic[AnyJob]):
     def _room(self) -> int:
         return min(MAX_BATCH_SIZE, self.throughput.items_within(_BATCH_SECONDS))
 
-    def _next_batch(self) -> list[tuple[AnyJob, range]]:
+    def _next_batch(self) -> list[tuple[Job, range]]:
         """Return jobs of one deployment, each with the places of its inputs in the batch."""
         room = self._room()
-        shares: list[tuple[AnyJob, range]] = []
+        shares: list[tuple[Job, range]] = []
         while self._queue and room:
             if shares and self._queue[0].deployment is not shares[0][0].deployment:
                 break
@@ -152,7 +160,7 @@ class Batcher(Generic[AnyJob]):
                 job.taken, room = places.stop, room - len(places)
         return shares
 
-    async def _run(self, shares: list[tuple[AnyJob, range]], thread: ThreadPoolExecutor) -> None:
+    async def _run(self, shares: list[tuple[Job, range]], thread: ThreadPoolExecutor) -> None:
         """Score a batch, and give each job its part."""
         model = shares[0][0].deployment.model
         batch = [job.inputs[place] for job, places in shares for place in places]

@@ -6,7 +6,6 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from demur.contract.decision import Decision
 from demur.contract.decision_ids import audit_draw
 from demur.contract.policy_flags import policy_from_flags
 from demur.engine.admission import Admission
-from demur.engine.batcher import Batcher, Job, scores_of
+from demur.engine.batcher import Batcher, DecisionRequest, Job, scores_of
 from demur.engine.gauges import Gauges
 from demur.engine.jobs import in_background
 from demur.engine.model_source import ModelSource
@@ -38,21 +37,6 @@ from demur.runtime.model import Model
 logger = logging.getLogger(__name__)
 
 _INFERENCE_FAILED = "the model failed on this input; see the service's log"
-
-
-@dataclass(slots=True)
-class DecisionRequest:
-    """One input to decide on."""
-
-    source: object  # The input, or the InputError that says why it could not be read.
-    id: str | None = None
-    details: bool = False
-
-
-@dataclass(slots=True, kw_only=True)
-class _Job(Job):
-    requests: Sequence[DecisionRequest]  # One for each input.
-    all_or_none: bool
 
 
 class _Share(NamedTuple):
@@ -97,14 +81,11 @@ class Engine:
         self._time_the_model()
 
         recent = RecentWindow(memory)
-        dropped = self.metrics.dropped, self.metrics.dropped_inputs
-        self.log = DecisionLog(settings, self.storage, *dropped)
+        self.log = DecisionLog(settings, self.storage, self.metrics)
         self.observers: list[Observer] = [recent, self.metrics]
         if settings.decision_log:
             self.observers.append(self.log)
-        self.desk = ReviewDesk(
-            settings, self.reconciler, self.storage, self.log, lambda: memory.queue_length() > 0
-        )
+        self.desk = ReviewDesk(settings, self.reconciler, self.storage, self.log, memory)
         self.webhook = Webhook(settings, self.storage)
         self.metrics.registry.register(self.webhook)
         self.monitor = Monitor(settings, self.reconciler, self.storage, recent, self.log)
@@ -166,7 +147,7 @@ class Engine:
             results: list[Decision | DemurError] = []
             if usable:
                 future = self._loop.create_future()
-                job = _Job(deployment, usable, future, requests=read, all_or_none=all_or_none)
+                job = Job(deployment, read, usable, all_or_none, future)
                 results = await self._results(job)
         finally:
             self.admission.leave(len(requests))
@@ -186,7 +167,7 @@ class Engine:
             encoded += [each for [each] in parts]
         return encoded
 
-    async def _results(self, job: _Job) -> list[Decision | DemurError]:
+    async def _results(self, job: Job) -> list[Decision | DemurError]:
         self.batcher.submit(job)
         share: _Share = await job.future
         if share.pending and any(d.abstained or d.audit for d in share.decisions[share.places]):
@@ -196,7 +177,7 @@ class Engine:
             results.insert(place, InferenceError(_INFERENCE_FAILED))
         return results
 
-    async def _conclude(self, jobs: list[_Job]) -> None:
+    async def _conclude(self, jobs: list[Job]) -> None:
         """Decide on all of a batch's requests at once, under the policy that is now in force."""
         if not jobs:
             return
@@ -212,7 +193,7 @@ class Engine:
         if jobs := [job for job in jobs if not job.future.done()]:
             self._decide_and_observe(deployment, jobs)
 
-    def _decide_and_observe(self, deployment: Deployment, jobs: Sequence[_Job]) -> None:
+    def _decide_and_observe(self, deployment: Deployment, jobs: Sequence[Job]) -> None:
         scored = [(j, at) for j in jobs for at in range(len(j.inputs)) if at not in j.failed]
         requests = [job.requests[at] for job, at in scored]
         encoded = [job.inputs[at] for job, at in scored]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import get_args
 
@@ -20,23 +21,16 @@ _LATEST = f"of the last {WINDOW} decisions"
 _Samples = dict[tuple[str, ...], float | None]  # By the values of their labels. None is unknown.
 
 
+@dataclass(eq=False)
 class Gauges:
-    def __init__(
-        self,
-        monitor: Monitor,
-        reconciler: Reconciler,
-        memory: SharedMemory,
-        name: str,
-        settings: Settings,
-    ) -> None:
-        self._monitor = monitor
-        self._reconciler = reconciler
-        self._memory = memory
-        self._name = name
-        self._settings = settings
+    monitor: Monitor
+    reconciler: Reconciler
+    memory: SharedMemory
+    name: str
+    settings: Settings
 
     def collect(self) -> Iterator[Metric]:
-        state, traffic = self._reconciler.deployment.state, self._monitor.traffic()
+        state, traffic = self.reconciler.deployment.state, self.monitor.traffic()
         effective, policy, coverage = state.effective, state.policy, traffic.coverage
         # Beside `max_miss`, a coverage is only a ceiling.
         is_asked = policy.coverage is not None and not policy.max_miss
@@ -55,19 +49,19 @@ class Gauges:
             ("drift", f"Distance from calibration {_LATEST}.", traffic.drift),
             ("has_drifted", "Whether that is beyond chance.", traffic.has_drifted),
             ("risen_warnings", "Fields whose warnings have risen.", risen),
-            ("queue_length", "Inputs admitted and not yet scored.", self._memory.queue_length()),
-            ("database_up", "Whether it can be read and written.", self._monitor.is_database_up),
-            ("keeps_inputs", "Whether cases are kept for review.", self._settings.keep_inputs),
+            ("queue_length", "Inputs admitted and not yet scored.", self.memory.queue_length()),
+            ("database_up", "Whether it can be read and written.", self.monitor.is_database_up),
+            ("keeps_inputs", "Whether cases are kept for review.", self.settings.keep_inputs),
         )
         yield from _promise_gauges(state.promise)
-        yield from _backlog_gauges(self._monitor.backlog)
+        yield from _backlog_gauges(self.monitor.backlog)
         yield from self._audit_gauges()
         yield from self._class_gauges(effective)
         model = {
-            "name": self._name,
+            "name": self.name,
             "model_version": effective.model_version,
-            "device": self._reconciler.deployment.model.device.name,
-            "requested_device": self._settings.device,
+            "device": self.reconciler.deployment.model.device.name,
+            "requested_device": self.settings.device,
         }
         yield InfoMetricFamily("demur_model", "The model being served.", model)
 
@@ -75,7 +69,7 @@ class Gauges:
         errors: _Samples = {}
         counts: _Samples = {}
         for scope in get_args(Scope):
-            audited = self._monitor.audited(scope)
+            audited = self.monitor.audited(scope)
             errors |= _estimates((scope,), audited.error, audited.lower, audited.upper)
             for state in ("sampled", "labelled", "pending", "overdue", "assisted"):
                 counts[scope, state] = getattr(audited, state)
@@ -86,7 +80,7 @@ class Gauges:
         bounds: _Samples = {}
         misses: _Samples = {}
         shares: _Samples = {}
-        by_class = self._monitor.audited_classes()
+        by_class = self.monitor.audited_classes()
         # The model's classes alone, since a reviewer may type any label.
         for label, effect in effective.classes.items():
             bounds[label,] = effect.miss_bound

@@ -10,7 +10,6 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from functools import partial
 
 from demur.base.errors import DatabaseError
 from demur.contract.policy import PolicyChange
@@ -54,39 +53,35 @@ class GuardKeeper:
 
     async def follow(self) -> None:
         while True:
-            with suppress(DatabaseError):
-                await self._catch_up()
+            await self.catch_up()
             await asyncio.sleep(_POLL_SECONDS)
-
-    async def settle(self) -> None:
-        """Look at the evidence under a new model or policy, if the database allows."""
-        with suppress(DatabaseError):
-            await self._catch_up()
 
     async def clear(self, model_version: str) -> None:
         """Before a reload: recent cases bear this model out, so no doubt is to carry over."""
         async with self._lock:
             while True:
-                last, _ = await self._storage.call(lambda: self._guards.poll(None))
+                last, _ = await self._storage.call(self._guards.poll, None)
                 if last is None:
                     return
                 standing = last.model_copy(update={"turn": last.turn + 1, "cleared": model_version})
-                if await self._storage.call(partial(self._guards.save, standing)):
+                if await self._storage.call(self._guards.save, standing):
                     self._standing = standing
                     return
 
-    async def _catch_up(self) -> None:
+    async def catch_up(self) -> None:
+        """Take up the stored state, and look at the evidence if that is due."""
         if not self._certified.policy.limits:
             return
-        async with self._lock:
-            progress = await self._poll()
-            if self._is_due(progress):
-                look = partial(self._look, self._certified, self._stored, self._standing, progress)
-                await self._storage.call(look, _LOOK_SECONDS)
-                await self._poll()
+        with suppress(DatabaseError):
+            async with self._lock:
+                progress = await self._poll()
+                if self._is_due(progress):
+                    present = self._certified, self._stored, self._standing, progress
+                    await self._storage.call(self._look, *present, seconds=_LOOK_SECONDS)
+                    await self._poll()
 
     async def _poll(self) -> Progress:
-        standing, progress = await self._storage.call(partial(self._guards.poll, self._standing))
+        standing, progress = await self._storage.call(self._guards.poll, self._standing)
         if standing is not self._standing:
             self._standing, self._looked_at = standing, time.monotonic()
             self._put_in_force()

@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -24,7 +23,7 @@ from demur.selection.drift import drift, is_beyond_chance, risen_warnings, unfam
 
 # Fewer decisions often show a drift of 0.1 by chance alone.
 _DRIFT_DECISIONS = 200
-_COUNTING_SECONDS = 60
+_COUNTING_SECONDS = 180
 _QUICK_COUNT_SECONDS = 1
 _PATIENCE_SECONDS = 2
 _LONGEST_PAUSE_SECONDS = 300
@@ -95,14 +94,11 @@ class Monitor:
     def audited(self, scope: Scope) -> AuditedError:
         """As last counted, so that `/metrics` never waits for the database."""
         deployment = self._reconciler.deployment
-        return audited_error(
-            [
-                count
-                for count in (self._last_day if scope == "day" else self._counts)
-                if count.model_version == deployment.model.version
-                and (scope == "model" or count.policy_version == deployment.version)
-            ]
-        )
+        counts = self._last_day if scope == "day" else self._counts
+        counts = [each for each in counts if each.model_version == deployment.model.version]
+        if scope != "model":
+            counts = [each for each in counts if each.policy_version == deployment.version]
+        return audited_error(counts)
 
     def audited_classes(self) -> dict[str, AuditedClass]:
         """Under the policy in force, as last counted."""
@@ -114,9 +110,13 @@ class Monitor:
 
     async def quality(self) -> Quality:
         """With the audits counted afresh, if that is quick."""
-        with suppress(DatabaseError, TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                await self._refresh()
+        # The console asks every few seconds, so a large log is counted only in the background.
+        if self._storage.is_up and self._count_took < _QUICK_COUNT_SECONDS:
+            with suppress(DatabaseError, TimeoutError):
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    if not self._log.is_stuck:
+                        await self._log.flush()
+                    await self._count()
         groups: dict[tuple[str, int | None], list[AuditCount]] = defaultdict(list)
         for count in self._counts:
             for policy_version in (None, count.policy_version):
@@ -149,50 +149,37 @@ class Monitor:
                     due = started + min(50 * self._count_took, _LONGEST_PAUSE_SECONDS)
             await asyncio.sleep(self._shortest_pause)
 
-    async def _refresh(self) -> None:
-        # The console asks every few seconds, so a large log is counted only in the background.
-        if self._storage.is_up and self._count_took < _QUICK_COUNT_SECONDS:
-            if not self._log.is_stuck:
-                await self._log.flush()
-            await self._count()
-
     async def _count(self) -> None:
-        async def since(moment: datetime) -> list[AuditCount]:
-            count = partial(storage.audits.counts, moment, now - self._time_to_audit)
-            return await storage.call(count, _COUNTING_SECONDS)
-
-        storage, deployment = self._storage, self._reconciler.deployment
-        # An outcome may fall due after its input has expired.
-        now, oldest = datetime.now(UTC), storage.retention.kept_since() - self._time_to_audit
+        deployment, now = self._reconciler.deployment, datetime.now(UTC)
         await self._count_backlog()
-        self._counts, self._last_day = await since(oldest), await since(max(oldest, now - _DAY))
-        self._classes = await self._count_classes(deployment, oldest)
+        counted = await self._storage.call(self._read, deployment, now, seconds=_COUNTING_SECONDS)
+        self._counts, self._last_day, self._classes = counted
         self._counted_version = deployment.version
         self._counted_at, self._count_took = now, (datetime.now(UTC) - now).total_seconds()
 
     async def _count_backlog(self) -> None:
-        count = partial(self._storage.cases.backlog, self._storage.retention.kept_since())
-        self.backlog = await self._storage.call(count, _COUNTING_SECONDS)
+        count, since = self._storage.cases.backlog, self._storage.retention.kept_since()
+        self.backlog = await self._storage.call(count, since, seconds=_COUNTING_SECONDS)
 
-    async def _count_classes(
-        self, deployment: Deployment, since: datetime
-    ) -> dict[str, AuditedClass]:
-        log, model, version = self._storage.audits, deployment.model.version, deployment.version
-        counts = [
-            c for c in self._counts if (c.model_version, c.policy_version) == (model, version)
-        ]
-        audited = audited_error(counts)
+    def _read(
+        self, deployment: Deployment, now: datetime
+    ) -> tuple[list[AuditCount], list[AuditCount], dict[str, AuditedClass]]:
+        """Return the counts of all audits and of the last day's, and this policy's classes."""
+        log, model, policy = self._storage.audits, deployment.model.version, deployment.version
+        # An outcome may fall due after its input has expired.
+        since = self._storage.retention.kept_since() - self._time_to_audit
+        counts = log.counts(since, now - self._time_to_audit)
+        last_day = log.counts(max(since, now - _DAY), now - self._time_to_audit)
+
+        in_force = [c for c in counts if (c.model_version, c.policy_version) == (model, policy)]
+        audited = audited_error(in_force)
         # The guard changes the audit rate, so the policy's own does not say what audits stand for.
-        answers = sum(each.sampled / each.probability for each in counts)
+        answers = sum(each.sampled / each.probability for each in in_force)
         chance = audited.labelled / answers if answers else 0
-
-        def count() -> dict[str, AuditedClass]:
-            # Referrals are slow to count, and of no use without audits.
-            referrals = log.referral_count(since, model, version) if chance else 0
-            labels = log.label_counts(since, model, version)
-            return audited_classes(labels, chance, referrals, audited.overdue)
-
-        return await self._storage.call(count, _COUNTING_SECONDS)
+        # Referrals are slow to count, and of no use without audits.
+        referrals = log.referral_count(since, model, policy) if chance else 0
+        labels = log.label_counts(since, model, policy)
+        return counts, last_day, audited_classes(labels, chance, referrals, audited.overdue)
 
 
 def _mean(values: Flags | Floats) -> float | None:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from demur.base.errors import (
     BundleError,
@@ -18,13 +17,7 @@ from demur.base.errors import (
 )
 from demur.bundle import restore_bundle
 from demur.contract.comparison import Reloaded
-from demur.contract.policy import (
-    Policy,
-    PolicyChange,
-    PolicyState,
-    PolicyUpdate,
-    Reload,
-)
+from demur.contract.policy import Policy, PolicyChange, PolicyState, PolicyUpdate, Reload
 from demur.contract.policy_flags import dropped_promises
 from demur.engine.guard import GuardKeeper
 from demur.engine.model_source import ModelSource
@@ -86,18 +79,14 @@ class Reconciler:
             change = edit.latest
             flags_changed = is_new_start and edit.swap_start_policy(flags)
             if change is None or (flags and flags_changed):
-                start = (
-                    Start(flags)
-                    if flags
-                    else starting_policy(model.bundle.calibration, model.classes)
-                )
+                calibration = model.bundle.calibration
+                start = Start(flags) if flags else starting_policy(calibration, model.classes)
                 deployment = self._derive(model, start.policy, change)
                 if start.note:
                     logger.warning("%s", start.note)
                 if change and change.policy != deployment.policy:
-                    logger.warning(
-                        "The flag replaces the stored %s", change.policy.model_dump_json()
-                    )
+                    replaced = change.policy.model_dump_json()
+                    logger.warning("The flag replaces the stored %s", replaced)
                 change = edit.append(deployment.state, None, start.note or "Set at start-up")
             elif model.version == refused:
                 raise ReloadError(f"a reload refused the one in {self._source.path}")
@@ -116,7 +105,7 @@ class Reconciler:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             with suppress(DatabaseError):
-                latest = await self._storage.watch(self._storage.policies.latest)
+                latest = await self._storage.latest_policy()
                 async with self._lock:
                     await self._catch_up(latest)
 
@@ -140,7 +129,7 @@ class Reconciler:
         async with self._lock:
             if self.is_behind:
                 with suppress(DatabaseError):
-                    await self._catch_up(await self._storage.watch(self._storage.policies.latest))
+                    await self._catch_up(await self._storage.latest_policy())
 
     async def successor(self, earlier: Deployment) -> Deployment:
         """Return what decides on inputs that were queued under `earlier`, for its model."""
@@ -151,9 +140,8 @@ class Reconciler:
         if earlier.policy != self.deployment.policy:
             with suppress(PolicyError):
                 later = await asyncio.to_thread(_follow, self._stored, earlier.model)
-                return replace(
-                    later, guard_state=later.guard.under_this_policy(earlier.guard_state)
-                )
+                guard_state = later.guard.under_this_policy(earlier.guard_state)
+                return replace(later, guard_state=guard_state)
         return earlier
 
     async def change_policy(self, update: PolicyUpdate) -> PolicyState:
@@ -170,7 +158,7 @@ class Reconciler:
             return self._as_dry_run(await asyncio.to_thread(derive, self._stored))
         async with self._lock:
             # Or this change would hide another process's reload.
-            await self._catch_up(await self._storage.call(self._storage.policies.latest))
+            await self._catch_up(await self._storage.latest_policy())
             await self._take_up_stored_model()
             return await self._commit(derive, update.author, update.note)
 
@@ -187,7 +175,7 @@ class Reconciler:
         try:
             model = await asyncio.to_thread(self._source.load)
             candidate = await asyncio.to_thread(derive, self._stored)
-            comparison = await try_out(self._storage, self.deployment, candidate)
+            comparison = await asyncio.to_thread(try_out, self._storage, self.deployment, candidate)
             if how.dry_run:
                 state = self._as_dry_run(candidate)
             else:
@@ -199,7 +187,7 @@ class Reconciler:
             raise
         except DemurError as error:
             logger.warning("Not reloaded: %s", error)
-            await self._storage.call(partial(self._keep_accepted, model), _COPY_SECONDS)
+            await self._storage.call(self._keep_accepted, model, seconds=_COPY_SECONDS)
             raise ReloadError(f"the model is unchanged: {error}") from error
         return Reloaded(**dict(state), comparison=comparison)
 
@@ -240,7 +228,7 @@ class Reconciler:
 
         self._adopt(*await self._storage.call(store))
         self._memory.announce(self._seen)
-        await self.guard.settle()
+        await self.guard.catch_up()
         return self.deployment.state
 
     async def _catch_up(self, change: PolicyChange | None) -> None:

@@ -2,17 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import partial
-from typing import TypeVar
 
 from demur.base.errors import DatabaseError, NotKeptError, OtherModelError, UnknownDecisionError
-from demur.contract.decision_ids import earliest_id, is_id_of, is_plain_answer, time_of
+from demur.contract.decision_ids import is_id_of, time_of
 from demur.contract.review import (
     CaseRequest,
-    CaseState,
     CurrentLabel,
     DecisionRecord,
     Explanation,
@@ -34,6 +31,7 @@ from demur.contract.review import (
 from demur.engine.observers.decision_log import DecisionLog
 from demur.engine.reconciler import Reconciler
 from demur.engine.settings import Settings
+from demur.engine.shared_memory import SharedMemory
 from demur.engine.storage import Storage
 from demur.inputs.kind import KeptInput
 from demur.runtime.explanation import weigh_parts
@@ -41,8 +39,6 @@ from demur.runtime.loader import LoadedModel
 from demur.selection.reviewed import complete_span, weights
 from demur.store.labels import NotWrittenError
 from demur.store.team import read_team
-
-Found = TypeVar("Found")
 
 # Another worker may still hold a decision this young.
 _WRITING_TIME = timedelta(seconds=3)
@@ -59,14 +55,13 @@ class ReviewDesk:
         reconciler: Reconciler,
         storage: Storage,
         log: DecisionLog,
-        is_busy: Callable[[], bool],
+        memory: SharedMemory,
     ) -> None:
-        """`is_busy` tells whether callers are waiting for the model."""
         self._settings = settings
         self._reconciler = reconciler
         self._storage = storage
         self._log = log
-        self._is_busy = is_busy
+        self._memory = memory
         self._explaining = asyncio.Lock()
         self._team: Team | None = None
         self._team_due = 0.0
@@ -77,20 +72,15 @@ class ReviewDesk:
         if request.skip:
             self._check_id(request.skip, "skip")
         await self._log.flush_cases()
-        storage, model = self._storage, self._model
-
-        def claim() -> NextCase:
-            since = storage.retention.kept_since()
-            claimed = storage.queue.claim(reviewer, request.held, request.skip, since)
-            classes = storage.labels.classes(model.classes)
-            target = getattr(model.schema, "target", None)
-            return claimed.model_copy(update={"classes": classes, "target": target})
-
-        return await storage.call(claim)
+        storage, model, since = self._storage, self._model, self._storage.retention.kept_since()
+        reply = await storage.call(storage.queue.claim, reviewer, request.held, request.skip, since)
+        reply.classes = await storage.call(storage.labels.classes, model.classes)
+        reply.target = getattr(model.schema, "target", None)
+        return reply
 
     async def guess(self, decision_id: str, reviewer: str) -> Guess:
         record = await self.record(decision_id)
-        await self._storage.call(partial(self._storage.queue.record_asking, decision_id, reviewer))
+        await self._storage.call(self._storage.queue.record_asking, decision_id, reviewer)
         return Guess(
             candidates=record.candidates or [], reason=record.reason, warnings=record.warnings or []
         )
@@ -101,50 +91,49 @@ class ReviewDesk:
             if item.decision_id is not None:
                 self._check_id(item.decision_id, f"{place}decision_id")
         await self._log.flush()
-        add = partial(self._storage.labels.add, by_place, self._model.classes)
+        add, classes = self._storage.labels.add, self._model.classes
         # Limited from now too, since another replica's clock may be ahead.
         deadline = datetime.now(UTC) + _WRITING_TIME
         while (now := datetime.now(UTC)) < deadline:
             with suppress(NotWrittenError):
-                return await self._storage.call(partial(add, now - _WRITING_TIME))
+                return await self._storage.call(add, by_place, classes, now - _WRITING_TIME)
             await asyncio.sleep(3 * _LOOK_AGAIN_SECONDS)
-        return await self._storage.call(partial(add, None))
+        return await self._storage.call(add, by_place, classes, None)
 
     async def current_label(self, decision_id: str) -> CurrentLabel:
         self._check_id(decision_id)
         await self._log.flush_cases()
-        found = await self._storage.call(partial(self._storage.labels.current, decision_id))
-        return found or CurrentLabel(label=None, state=self._unlogged_state(decision_id))
+        unsettled = datetime.now(UTC) - _WRITING_TIME
+        return await self._storage.call(self._storage.labels.current, decision_id, unsettled)
 
     async def feed(self, query: FeedQuery) -> Feed:
-        read = partial(self._storage.events.feed, int(query.after or 0), query.limit)
-        return await self._search(read)
+        read, after = self._storage.events.feed, int(query.after or 0)
+        return await self._storage.call(read, after, query.limit, seconds=_SEARCH_SECONDS)
 
     async def team(self) -> Team | None:
         """As last counted, if the database is down or counting is slow."""
-        if self._storage.is_up and (started := time.monotonic()) > self._team_due:
+        storage, started = self._storage, time.monotonic()
+        if storage.is_up and started > self._team_due:
             with suppress(DatabaseError):
-                read = partial(read_team, self._storage.database, self._storage.name)
-                self._team = await self._storage.call(read, seconds=2)
+                where = storage.database, storage.name
+                self._team = await storage.call(read_team, *where, seconds=2)
             took = time.monotonic() - started
             self._team_due = started + 50 * took if took > 0.1 else 0
         return self._team
 
     async def page(self, filters: Filters) -> Page:
         await self._log.flush()
-        wider = filters.model_copy(update={"limit": filters.limit + 1})
-        found = await self._search(partial(self._storage.decisions.page, wider))
-        page = found[: filters.limit]
-        return Page(decisions=page, next=page[-1].decision_id if len(found) > len(page) else None)
+        read = self._storage.decisions.page
+        return await self._storage.call(read, filters, seconds=_SEARCH_SECONDS)
 
     async def record(self, decision_id: str) -> DecisionRecord:
         self._check_id(decision_id)
         deadline = min(time_of(decision_id), datetime.now(UTC)) + _WRITING_TIME
-        read = partial(self._storage.decisions.record, decision_id)
-        if record := await self._storage.call(read):
+        read = self._storage.decisions.record
+        if record := await self._storage.call(read, decision_id):
             return record
         await self._log.flush()
-        while not (record := await self._storage.call(read)):
+        while not (record := await self._storage.call(read, decision_id)):
             if datetime.now(UTC) > deadline:
                 raise UnknownDecisionError("decision_id: the log no longer has this decision")
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
@@ -154,7 +143,7 @@ class ReviewDesk:
         record = await self.record(decision_id)
         if not (record.abstained or record.audit):
             raise NotKeptError("only the inputs of referrals and audits are kept")
-        [kept] = await self._storage.call(partial(self._storage.inputs.read, [decision_id]))
+        [kept] = await self._storage.call(self._storage.inputs.read, [decision_id])
         if kept is None:
             raise NotKeptError(
                 "the input has expired, or was erased or not kept"
@@ -166,13 +155,14 @@ class ReviewDesk:
     async def inputs(self, decision_ids: Sequence[str]) -> PackedInputs:
         for decision_id in decision_ids:
             self._check_id(decision_id, "decision_ids")
-        found = await self._search(partial(self._storage.inputs.read, decision_ids, _REPLY_BYTES))
+        read = self._storage.inputs.read
+        found = await self._storage.call(read, decision_ids, _REPLY_BYTES, seconds=_SEARCH_SECONDS)
         return PackedInputs(inputs=[kept and PackedInput(**kept._asdict()) for kept in found])
 
     async def erase_input(self, decision_id: str) -> bool:
         """Return whether its bytes have left the files already."""
         self._check_id(decision_id)
-        await self._storage.call(partial(self._storage.inputs.erase, decision_id))
+        await self._storage.call(self._storage.inputs.erase, decision_id)
         return await self._storage.clear_journal()
 
     async def explain(self, decision_id: str) -> Explanation:
@@ -185,13 +175,13 @@ class ReviewDesk:
         async with self._explaining:
             while part := await asyncio.to_thread(next, steps, None):
                 parts.append(part)
-                if self._is_busy():
+                if self._memory.queue_length():
                     await asyncio.sleep(_GIVE_WAY_SECONDS)
         return Explanation(parts=sorted(parts, key=lambda part: -part.effect))
 
     async def reviewed(self, query: ExportQuery) -> ReviewedCases:
         await self._log.flush()
-        return await self._search(partial(self._weigh, query))
+        return await self._storage.call(self._weigh, query, seconds=_SEARCH_SECONDS)
 
     @property
     def _model(self) -> LoadedModel:
@@ -215,17 +205,6 @@ class ReviewDesk:
             first, last = (time_of(logged[span[end]].decision_id) for end in (0, -1))
             reviewed.span = Span(first=first, last=last, cases=len(span))
         return reviewed
-
-    def _unlogged_state(self, decision_id: str) -> CaseState:
-        if is_plain_answer(self._storage.name, decision_id):
-            return "none"
-        if decision_id < earliest_id(self._storage.retention.labels_since()):
-            return "expired"
-        is_young = time_of(decision_id) > datetime.now(UTC) - _WRITING_TIME
-        return "pending" if is_young else "lost"
-
-    async def _search(self, work: Callable[[], Found]) -> Found:
-        return await self._storage.call(work, _SEARCH_SECONDS)
 
     def _check_id(self, decision_id: str, field: str = "decision_id") -> None:
         if not is_id_of(self._storage.name, decision_id):

@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from anyio import to_thread
 
 from demur.base.errors import DatabaseError
+from demur.contract.policy import PolicyChange
 from demur.engine.settings import Settings
 from demur.store.audits import Audits
 from demur.store.cases import Cases
@@ -24,11 +25,11 @@ from demur.store.policies import Policies
 from demur.store.queue import Queue
 from demur.store.retention import Retention
 
+Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
 logger = logging.getLogger(__name__)
 
-_PATIENCE_SECONDS = 5.0
 _UPKEEP_SECONDS = 1
 _LONGEST_EXPIRY_PAUSE = 60
 _EXPIRY_PATIENCE = 60
@@ -42,11 +43,10 @@ class Storage:
         self.retention = Retention(
             database, name, settings.retention_days, settings.label_retention_days
         )
+        max_input_bytes = settings.max_kept_bytes if settings.keep_inputs else None
         self.policies = Policies(database, name)
         self.decisions = Decisions(database, name)
-        self.cases = Cases(
-            database, name, settings.max_kept_bytes if settings.keep_inputs else None
-        )
+        self.cases = Cases(database, name, max_input_bytes)
         self.inputs = Inputs(database, name)
         self.queue = Queue(database, name)
         self.labels = Labels(
@@ -59,12 +59,14 @@ class Storage:
         self._has_remains = True  # Of erased inputs, as the last run may have left.
         self._is_short_of_room = False
 
-    async def call(self, work: Callable[[], Result], seconds: float = _PATIENCE_SECONDS) -> Result:
+    async def call(
+        self, work: Callable[[*Arguments], Result], *arguments: *Arguments, seconds: float = 5
+    ) -> Result:
         """Raise DatabaseError if it fails or hangs. What hung may still take effect."""
 
         def within_the_limit() -> Result:
             patience.set(seconds)
-            return work()
+            return work(*arguments)
 
         try:
             async with asyncio.timeout(seconds):
@@ -72,10 +74,10 @@ class Storage:
         except TimeoutError:
             raise DatabaseError("the database did not answer in time; try again") from None
 
-    async def watch(self, work: Callable[[], Result]) -> Result:
-        """A call whose outcome stands for the database's health."""
+    async def latest_policy(self) -> PolicyChange | None:
+        """The outcome of this call, which is made often, stands for the database's health."""
         try:
-            result = await self.call(work)
+            latest = await self.call(self.policies.latest)
         except DatabaseError as error:
             if self.is_up:
                 logger.warning("The database is down, so the last policy holds: %s", cause(error))
@@ -84,7 +86,7 @@ class Storage:
         if not self.is_up:
             logger.info("The database is back")
         self.is_up = True
-        return result
+        return latest
 
     async def clear_journal(self) -> bool:
         """Return whether what was deleted has left the files. If not, this is tried again."""
@@ -116,7 +118,7 @@ class Storage:
     async def _repeat(self, delete: Callable[[], int]) -> bool:
         """Delete for a while, and return whether more is left."""
         for _ in range(100):
-            if not await self.call(delete, _EXPIRY_PATIENCE):
+            if not await self.call(delete, seconds=_EXPIRY_PATIENCE):
                 return False
             await asyncio.sleep(0.02)  # SQLite has one writer at a time.
         return True

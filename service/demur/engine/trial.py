@@ -1,6 +1,5 @@
 """Try a candidate on recent labelled cases, before it replaces what is served."""
 
-import asyncio
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
@@ -26,12 +25,8 @@ _MOST_BYTES = 32 * 2**20  # Of inputs in memory at a time.
 _FEWEST_CASES = 20
 
 
-async def try_out(storage: Storage, serving: Deployment, candidate: Deployment) -> Comparison:
+def try_out(storage: Storage, serving: Deployment, candidate: Deployment) -> Comparison:
     """Raises PolicyError if the cases contradict a rate that the candidate would certify."""
-    return await asyncio.to_thread(_try_out, storage, serving, candidate)
-
-
-def _try_out(storage: Storage, serving: Deployment, candidate: Deployment) -> Comparison:
     recent = _recent(storage.cases.between(storage.retention.kept_since(), datetime.now(UTC)))
     used_until = str(candidate.model.bundle.manifest.settings.get("reviewed_until", ""))
     later = [case for case in recent if case.decision_id > used_until]

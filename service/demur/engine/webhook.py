@@ -7,13 +7,12 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
 from hashlib import sha256
 
 import httpx
-import standardwebhooks
 from prometheus_client.core import GaugeMetricFamily, Metric
 from pydantic_core import to_json
+from standardwebhooks import Webhook as Signer
 
 from demur.base.errors import DatabaseError
 from demur.base.machine import is_loopback
@@ -41,6 +40,7 @@ class Webhook:
         self._url = url.get_secret_value() if url else ""
         self._secret = secret.get_secret_value() if secret else ""
         self._storage = storage
+        self._events = storage.events
         self._sender = secrets.token_hex(8)
         self._oldest: datetime | None = None  # Of the events that wait.
         if url:
@@ -58,7 +58,7 @@ class Webhook:
                 while True:
                     with suppress(DatabaseError):
                         if time.monotonic() > renewed_at + _RENEWAL_SECONDS:
-                            await self._storage.call(self._storage.events.open_outbox)
+                            await self._storage.call(self._events.open_outbox)
                             renewed_at = time.monotonic()
                         failures = await self._take_turn(http, failures)
                     await asyncio.sleep(_POLL_SECONDS)
@@ -113,26 +113,20 @@ class Webhook:
     def _request(self, http: httpx.AsyncClient, event: Event) -> httpx.Request:
         body = to_json({"type": event.type, "timestamp": event.time, "data": event.data})
         # The same at every try, and unlike any other service's or a restored database's.
-        id = (
-            "msg_"
-            + sha256(f"{self._storage.name} {event.number} ".encode() + body).hexdigest()[:32]
-        )
-        now = datetime.now(UTC)
+        digest = sha256(f"{self._storage.name} {event.number} ".encode() + body).hexdigest()
+        id, now = f"msg_{digest[:32]}", datetime.now(UTC)
         headers = {
             "content-type": "application/json",
             "webhook-id": id,
             "webhook-timestamp": str(int(now.timestamp())),
-            "webhook-signature": standardwebhooks.Webhook(self._secret).sign(
-                id, now, body.decode()
-            ),
+            "webhook-signature": Signer(self._secret).sign(id, now, body.decode()),
         }
         return http.build_request("POST", self._url, content=body, headers=headers)
 
     async def _waiting(self, limit: int) -> list[Event]:
-        events = await self._storage.call(partial(self._storage.events.undelivered, limit))
+        events = await self._storage.call(self._events.undelivered, limit)
         self._oldest = events[0].time if events else None
         return events
 
     async def _lease(self, seconds: float, delivered: int = 0) -> bool:
-        lease = partial(self._storage.events.lease, self._sender, seconds, delivered)
-        return await self._storage.call(lease)
+        return await self._storage.call(self._events.lease, self._sender, seconds, delivered)

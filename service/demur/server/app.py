@@ -1,6 +1,8 @@
 """Assemble the FastAPI application, and give every error the same shape."""
 
+import asyncio
 import time
+from collections import OrderedDict
 from collections.abc import Mapping
 from http import HTTPStatus
 from importlib.metadata import version
@@ -15,17 +17,35 @@ from starlette.types import Message, Receive, Scope, Send
 from demur.base.errors import DemurError, OverloadedError
 from demur.contract.open_inference import InferenceRequest
 from demur.engine.engine import Engine
-from demur.server.backoff import RETRY_AFTER_SECONDS, Backoff
 from demur.server.console import routes as console
 from demur.server.open_inference import routes as open_inference
 from demur.server.routes import health, model, predict, review
 
+_RETRY_AFTER_SECONDS = 1
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
     408: {"Connection": "close"},
-    503: {"Retry-After": str(RETRY_AFTER_SECONDS)},
+    503: {"Retry-After": str(_RETRY_AFTER_SECONDS)},
 }
 CLIENT_CLOSED_REQUEST = 499
+
+
+class Backoff:
+    """Slows a connection that ignores `Retry-After`, or refusing it would take the cores."""
+
+    def __init__(self) -> None:
+        self._due: OrderedDict[object, float] = OrderedDict()  # By connection, soonest first.
+
+    async def hold(self, client: tuple[str, int] | None) -> None:
+        """Before a refusal: wait out what is left of the pause that the last one asked for."""
+        now = time.monotonic()
+        while self._due and next(iter(self._due.values())) < now:
+            self._due.popitem(last=False)
+        due = self._due.pop(client, None)
+        if due is not None:
+            await asyncio.sleep(due - now)
+        if client:
+            self._due[client] = time.monotonic() + _RETRY_AFTER_SECONDS
 
 
 class App(FastAPI):

@@ -12,7 +12,8 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 
 from demur.base.errors import InputError, MediaTypeError, TooLargeError, describe
 from demur.contract.prediction import Instance, Instances, RequestOptions
-from demur.engine.engine import DecisionRequest, Engine
+from demur.engine.batcher import DecisionRequest
+from demur.engine.engine import Engine
 
 Schema = TypeVar("Schema", bound=BaseModel)
 

@@ -61,7 +61,7 @@ class Cases:
         self._max_input_bytes = max_input_bytes
 
     def add(
-        self, cases: Sequence[NewCase], since: datetime, dropped: int, *, is_late: bool
+        self, cases: Sequence[NewCase], since: datetime, dropped: int, is_late: bool
     ) -> set[str]:
         """Log and queue the cases, and return the ids of those that found no room.
 

@@ -7,7 +7,7 @@ from pydantic_core import from_json
 from sqlalchemy import RowMapping, func, select
 
 from demur.contract.decision_ids import earliest_id, time_of
-from demur.contract.review import DecisionRecord, Filters, GivenLabel, LoggedDecision
+from demur.contract.review import DecisionRecord, Filters, GivenLabel, LoggedDecision, Page
 from demur.store.database import Database
 from demur.store.opinions import read_histories
 from demur.store.tables import (
@@ -57,7 +57,7 @@ class DecisionRow(NamedTuple):
 class Decisions:
     def __init__(self, database: Database, name: str) -> None:
         self._database = database
-        self.name = name
+        self._name = name
         self._logged = (
             select(decisions, labels.c.label)
             .select_from(with_labels)
@@ -71,11 +71,10 @@ class Decisions:
             return False
         with self._database.exclusive() as connection:
             added = self._database.insert(connection, decisions, rows)
-            add_to_totals(connection, self.name, answer_bytes=size * added // len(rows))
+            add_to_totals(connection, self._name, answer_bytes=size * added // len(rows))
         return True
 
-    def page(self, filters: Filters) -> list[LoggedDecision]:
-        """Oldest first."""
+    def page(self, filters: Filters) -> Page:
         tests = (
             (filters.abstained, is_referred),
             (filters.audited, is_audited),
@@ -90,10 +89,11 @@ class Decisions:
             query = query.where(decisions.c.decision_id < earliest_id(filters.until))
         if filters.id is not None:
             query = query.where(decisions.c.id == storable(filters.id))
-        query = query.order_by(decisions.c.decision_id).limit(filters.limit)
+        query = query.order_by(decisions.c.decision_id).limit(filters.limit + 1)
         with self._database.transaction() as connection:
-            rows = connection.execute(query).mappings()
-            return [LoggedDecision.model_validate(_fields(row)) for row in rows]
+            rows = connection.execute(query).mappings().all()
+        page = [LoggedDecision.model_validate(_fields(row)) for row in rows[: filters.limit]]
+        return Page(decisions=page, next=page[-1].decision_id if len(rows) > len(page) else None)
 
     def record(self, decision_id: str) -> DecisionRecord | None:
         """Return the decision with its policy and its labels, if it has been written."""
@@ -108,7 +108,7 @@ class Decisions:
             if row is None:
                 return None
             case = row["repeat_of"] or decision_id
-            history = read_histories(connection, self.name, [case])[case]
+            history = read_histories(connection, self._name, [case])[case]
         given = [GivenLabel.model_validate(entry, from_attributes=True) for entry in history]
         parsed = {name: from_json(row[name] or "null") for name in ("warnings", "candidates")}
         return DecisionRecord.model_validate(_fields(row) | parsed | {"labels": given})

@@ -86,8 +86,8 @@ class Labels:
                 self._write(connection, changed, before, classes)
         return len({decision_id for each in named.values() for decision_id in each})
 
-    def current(self, decision_id: str) -> CurrentLabel | None:
-        """None if the log has neither the decision nor a label for it."""
+    def current(self, decision_id: str, unsettled: datetime) -> CurrentLabel:
+        """A case that was made after `unsettled` may have yet to be written."""
         is_waiting = exists().where(
             queue.c.name == self._name,
             queue.c.decision_id == _CASE_ID,
@@ -99,9 +99,20 @@ class Labels:
             # In this order, or a case that is labelled between the two would seem to have expired.
             row = connection.execute(query.select_from(decisions).filter_by(**key)).first()
             label = connection.scalar(select(labels.c.label).filter_by(**key))
+        state: CaseState
         if label is not None:
-            return CurrentLabel(label=label, state="labelled")
-        return CurrentLabel(label=None, state=_unlabelled_state(row)) if row else None
+            state = "labelled"
+        elif row and row.lost:
+            state = "lost"
+        elif row and row.is_case:
+            state = "pending" if row.is_waiting else "expired"
+        elif row or is_plain_answer(self._name, decision_id):
+            state = "none"
+        elif decision_id < earliest_id(self._retention.labels_since()):
+            state = "expired"
+        else:
+            state = "pending" if decision_id > earliest_id(unsettled) else "lost"
+        return CurrentLabel(label=label, state=state)
 
     def classes(self, models_own: Sequence[str]) -> list[str]:
         with self._database.transaction() as connection:
@@ -251,11 +262,3 @@ def _summary(history: History, classes: Collection[str]) -> dict[str, object] | 
         "assisted": review.assisted if review else None,
         "new_class": None if standing.label in classes else standing.label,
     }
-
-
-def _unlabelled_state(row: Row[Any]) -> CaseState:
-    if not row.is_case:
-        return "none"
-    if row.lost:
-        return "lost"
-    return "pending" if row.is_waiting else "expired"

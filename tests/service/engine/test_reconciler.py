@@ -9,7 +9,8 @@ import pytest
 from demur.bundle import default_bundle_path
 from demur.contract.policy import PolicyUpdate, Reload
 from demur.engine import batcher
-from demur.engine.engine import DecisionRequest, Engine
+from demur.engine.batcher import DecisionRequest
+from demur.engine.engine import Engine
 from demur.engine.model_source import ModelSource
 from demur.engine.settings import Settings
 from demur.engine.shared_memory import SharedMemory

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from demur.contract.open_inference import InferenceRequest
 from demur.contract.prediction import Instance
-from demur.server import backoff
+from demur.server import app
 from running import LOANS_BUNDLE, begin_request, serve
 from synthetic import APPLICANT
 
@@ -131,9 +131,9 @@ def test_a_connection_that_ignores_retry_after_is_made_to_wait(monkeypatch):
         pauses.append(seconds)
         clock.now += seconds
 
-    monkeypatch.setattr(backoff, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(backoff, "asyncio", SimpleNamespace(sleep=sleep))
-    refusals = backoff.Backoff()
+    monkeypatch.setattr(app, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(app, "asyncio", SimpleNamespace(sleep=sleep))
+    refusals = app.Backoff()
     for clock.now, port in [(0, 1), (0.25, 2), (0.25, 1), (1.5, 2)]:
         asyncio.run(refusals.hold(("127.0.0.1", port)))
     assert pauses == [0.75]

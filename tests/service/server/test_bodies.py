@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from demur import InputError
-from demur.engine.engine import DecisionRequest
+from demur.engine.batcher import DecisionRequest
 from demur.server.bodies import JsonLimits, read_requests
 
 KEYS = st.sampled_from(["instances", "image", "features", "id", "details", "other"])

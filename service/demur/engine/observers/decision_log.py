@@ -5,16 +5,15 @@ import logging
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 
 from anyio import CapacityLimiter, to_thread
-from prometheus_client import Counter
 from pydantic_core import to_json
 
 from demur.base.errors import DatabaseError, DemurError
 from demur.base.machine import usable_cpus
 from demur.contract.decision_ids import repeat_key
 from demur.engine.jobs import in_background
+from demur.engine.observers.metrics import Metrics
 from demur.engine.observers.observer import Observation, Observer
 from demur.engine.observers.write_behind import WriteBehind
 from demur.engine.settings import Settings
@@ -34,14 +33,11 @@ _GATHERING_SECONDS = 0.05
 
 
 class DecisionLog(Observer):
-    def __init__(
-        self, settings: Settings, storage: Storage, dropped: Counter, dropped_inputs: Counter
-    ) -> None:
+    def __init__(self, settings: Settings, storage: Storage, metrics: Metrics) -> None:
         self._settings = settings
         self._storage = storage
-        self._dropped = dropped
-        self._dropped_inputs = dropped_inputs
-        self._answers = WriteBehind("answers", self._write_answers, dropped.inc)
+        self._metrics = metrics
+        self._answers = WriteBehind("answers", self._write_answers, metrics.dropped.inc)
         self._cases = WriteBehind(
             "cases", self._write_cases, self._drop_cases, lambda case: case.input_bytes
         )
@@ -168,22 +164,21 @@ class DecisionLog(Observer):
             return None
 
     async def _write_answers(self, rows: Sequence[DecisionRow]) -> None:
-        if not await self._storage.call(partial(self._storage.decisions.add_answers, rows)):
-            self._dropped.inc(len(rows))
+        if not await self._storage.call(self._storage.decisions.add_answers, rows):
+            self._metrics.dropped.inc(len(rows))
 
     async def _write_cases(self, cases: Sequence[NewCase]) -> None:
         storage, losses = self._storage, self._uncounted_losses
         are_told = any(case.row.decision_id not in self._unconfirmed for case in cases)
         is_late = are_told or self._cases.is_stuck
         since = storage.retention.kept_since()
-        add = partial(storage.cases.add, cases, since, losses, is_late=is_late)
-        lost = await storage.call(add)
+        lost = await storage.call(storage.cases.add, cases, since, losses, is_late)
         self._uncounted_losses -= losses
         for case in cases:
             if (id := case.row.decision_id) in self._unconfirmed:
                 self._unconfirmed[id] = id not in lost
         if lost:
-            self._dropped_inputs.inc(len(lost))
+            self._metrics.dropped_inputs.inc(len(lost))
             if time.monotonic() > self._warned_at + _WARNING_SECONDS:
                 self._warned_at = time.monotonic()
                 logger.error(
@@ -192,5 +187,5 @@ class DecisionLog(Observer):
                 )
 
     def _drop_cases(self, count: int) -> None:
-        self._dropped.inc(count)
+        self._metrics.dropped.inc(count)
         self._uncounted_losses += count

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from demur.base.errors import InputError, TooLargeError, listing
 from demur.contract.open_inference import InferenceRequest, Parameters, RequestInput, TensorMetadata
-from demur.engine.engine import DecisionRequest
+from demur.engine.batcher import DecisionRequest
 from demur.inputs.kind import Element, InputKind
 from demur.server.bodies import JsonLimits, parse_object, validate
 from demur.server.open_inference import tensors

@@ -6,7 +6,8 @@ from pydantic import TypeAdapter
 from demur.base.errors import DemurError
 from demur.contract.decision import Decision, Failure
 from demur.contract.prediction import Instance, Instances, RequestOptions, Results
-from demur.engine.engine import DecisionRequest, Engine
+from demur.engine.batcher import DecisionRequest
+from demur.engine.engine import Engine
 from demur.server.access import check_caller
 from demur.server.bodies import json_limits, read_requests
 from demur.server.exchange import Exchange
