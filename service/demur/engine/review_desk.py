@@ -80,7 +80,8 @@ class ReviewDesk:
 
     async def guess(self, decision_id: str, reviewer: str) -> Guess:
         record = await self.record(decision_id)
-        await self._storage.call(self._storage.queue.record_asking, decision_id, reviewer)
+        case = record.repeat_of or decision_id
+        await self._storage.call(self._storage.queue.record_asking, case, reviewer)
         return Guess(
             candidates=record.candidates or [], reason=record.reason, warnings=record.warnings or []
         )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
-from sqlalchemy import ColumnElement, Connection, Row, Select, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, exists, func, select
 
 from demur.contract.policy import PolicyChange
 from demur.contract.promise import Promise
@@ -112,7 +112,7 @@ class Guards:
         *,
         with_probabilities: bool,
     ) -> Evidence:
-        """Read the window. Each query takes a bounded number of rows, whatever the log's size."""
+        """Read the window. Repeats apart, each query takes a bounded number of rows."""
         id, index = decisions.c.decision_id, {label: i for i, label in enumerate(classes)}
         scores = select(decisions.c.best_candidate, decisions.c.u_score, decisions.c.reason).where(
             decisions.c.name == self._name, decisions.c.model_version == model_version, ~is_repeat
@@ -132,9 +132,9 @@ class Guards:
                 return connection.execute(query.order_by(id)).all()
 
             last = self._last_labelled(connection)
-            complete = newest(labelled, WINDOW_CASES, is_case, id <= last)
+            complete = newest(labelled, WINDOW_CASES, is_case, ~is_repeat, id <= last)
             first = complete[0].decision_id if complete else ""
-            older = newest(labelled, WINDOW_AUDITS, is_audited, id < first)
+            older = newest(labelled, WINDOW_AUDITS, is_audited, ~is_repeat, id < first)
             pending = newest(labelled, NEWEST_CASES, is_case, id > last)
             recent = newest(scores, NEWEST_DECISIONS)
 
@@ -152,7 +152,7 @@ class Guards:
         )
 
     def _last_labelled(self, connection: Connection) -> str:
-        is_of_case = select(decisions.c.name).where(of_decision(labels), is_case).exists()
+        is_of_case = exists().where(of_decision(labels), is_case, ~is_repeat)
         query = select(labels.c.decision_id).where(
             labels.c.name == self._name, labels.c.reviewed.is_not(None), is_of_case
         )

@@ -66,12 +66,11 @@ class Queue:
         return NextCase(case=case, held=held, remaining=remaining, classes=[])
 
     def record_asking(self, decision_id: str, reviewer: str) -> None:
-        """Their label will be `assisted`, if the queue gave them the case."""
-        theirs = claims.update().filter_by(
-            name=self._name, decision_id=decision_id, reviewer=reviewer
-        )
+        """Their label will be `assisted`. If they have no claim, a lapsed skip carries the mark."""
+        key = {"name": self._name, "decision_id": decision_id, "reviewer": reviewer}
+        mark = {"skipped": True, "until": datetime.now(UTC), "assisted": True}
         with self._database.exclusive() as connection:
-            connection.execute(theirs.values(assisted=True))
+            connection.execute(self._database.upsert(claims, "assisted"), key | mark)
 
     def settle(
         self,

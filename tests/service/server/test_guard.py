@@ -7,6 +7,8 @@ from contextlib import closing
 from dataclasses import replace
 
 from demur.bundle import read_bundle, write_bundle
+from demur.store import guard
+from in_process import served_here
 from running import FRAUD_BUNDLE, LOANS_BUNDLE, decide, serve, wait_until
 from synthetic import loans, payments
 
@@ -144,6 +146,21 @@ def test_repeats_do_not_count():
         review(client, [client.post("/predict", json=body).json() for _ in range(40)], error=1)
         found = put(client)["promise"]
         assert (found["state"], found["targets"][0]["audits"]) == ("unwatched", 1)
+
+
+def test_repeats_push_no_label_out_of_the_window(monkeypatch):
+    for window in ("WINDOW_CASES", "WINDOW_AUDITS"):
+        monkeypatch.setattr(guard, window, 100)
+    with served_here() as client:
+        put(client)
+        row = {"age": 75, "income": 90000, "job": "nurse", "branch": "007"}
+        body = {"features": row, "id": "again"}
+        review(client, [client.post("/predict", json=body).json(), *traffic(client, 90)])
+        before = put(client)["promise"]
+        client.post("/predict", json={"instances": [body] * 300})
+        client.get("/decisions")  # Which writes them.
+        assert put(client)["promise"]["targets"] == before["targets"]
+    assert before["state"] == "holding"
 
 
 def test_without_the_guard_the_promise_is_broken_and_the_rule_stays():

@@ -92,8 +92,11 @@ def test_asking_for_the_guess_is_remembered_by_the_service():
         for label in ("late", None, "repaid"):
             give(client, id, label, "ana")
         give(client, id, "late", "bo")
+        # She has not had the case from the queue, so hers is a correction.
+        client.post("/review/guess", json={"reviewer": "cy", "decision_id": id})
+        assert give(client, id, "defaulted", "cy") == "defaulted"
         history = client.get(f"/decisions/{id}").json()["labels"]
-        assert [each["assisted"] for each in history] == [True, False, True, False]
+        assert [each["assisted"] for each in history] == [True, False, True, False, True]
 
 
 def test_added_classes_are_limited_and_keep_their_order(database):
