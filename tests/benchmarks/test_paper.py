@@ -12,7 +12,7 @@ def test_another_data_set_as_folders_and_lists_and_a_second_run_repeats_nothing(
     files = sorted(path.relative_to(tmp_path) for path in tmp_path.glob("train/*/*"))
     rows = [{"path": path, "label": path.parent.name} for path in files]
     write_csv(tmp_path / "noisy.csv", [row | {"label": "disc"} for row in rows[:4]] + rows[4:])
-    command = [str(tmp_path), str(tmp_path / "work"), "--epochs", "40"]
+    command = [str(tmp_path), str(tmp_path / "work"), "--epochs", "15"]
     command += ["--train", "noisy.csv", "--test", "test", "--validation", "checked"]
     command += ["--true-labels", "train", "--tables", "noise", "--seeds", "1"]
     command += ["--backbone", local_backbone(tmp_path, "test_resnet")]

@@ -10,6 +10,7 @@ from demur_training.data.predictions import Predictions
 from demur_training.data.preparation import Paths
 from demur_training.export.graph import evaluate
 from demur_training.learners.neural.learner import training_device
+from demur_training.learners.trees import learner as trees
 from demur_training.learning import learn
 from demur_training.pipeline import build_bundle, set_up_training
 from synthetic import loans, write_csv
@@ -22,6 +23,16 @@ def _one_operator_table():
         patch.setattr(
             ONNXRegistry, "from_torchlib", staticmethod(cache(ONNXRegistry.from_torchlib))
         )
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _few_trees():
+    """On small tables, growing them all would be over half of the time of training."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trees, "_MOST_FOREST_TREES", 20)
+        patch.setattr(trees, "_ROUNDS", (20, 40))
+        patch.setattr(trees, "_PATIENCE", 8)
         yield
 
 

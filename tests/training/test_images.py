@@ -40,8 +40,8 @@ def test_small_cnn(shapes, tmp_path, caplog, device):
 @pytest.mark.parametrize(
     ("name", "options", "size"),
     [
-        ("test_resnet", {"epochs": 30}, 112),
-        ("test_resnet", {"int8": True, "epochs": 30}, 112),
+        ("test_resnet", {"epochs": 15}, 112),
+        ("test_resnet", {"int8": True, "epochs": 15, "image_size": 64}, 64),
         ("test_vit", {"int8": False, "epochs": 10}, 160),
         ("test_vit", {"image_size": 50, "epochs": 20}, 50),
         ("test_vit", {"fine_tune": True, "image_size": 48}, 48),

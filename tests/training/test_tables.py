@@ -1,5 +1,6 @@
 import csv
 import json
+import logging
 import subprocess
 from datetime import date, timedelta
 
@@ -11,6 +12,7 @@ import torch
 import demur_training
 from demur import BundleError, DemurError, Policy, Predictor
 from demur.bundle import read_bundle
+from demur.cli import training as commands
 from demur.runtime.model import Model
 from demur.selection.quality import auarc
 from demur_training.learning import check_parity
@@ -87,31 +89,27 @@ def test_calibration_is_what_serving_gives_on_rows_never_trained_on(trained):
     assert len(stored - served) <= 2  # Separate cases that equal a training row by chance.
 
 
-def test_a_killed_run_resumes_and_gives_the_same_model(trained, loans_csv, tmp_path):
-    out = tmp_path / "bundle"
-    arguments = [
-        "train",
-        str(loans_csv),
-        "--target",
-        "outcome",
-        "--epochs",
-        "12",
-        "--no-trees",
-        "--out",
-        str(out),
-    ]
-    with subprocess.Popen([*DEMUR, *arguments], stderr=subprocess.DEVNULL) as process:
+def test_a_killed_run_resumes_and_gives_the_same_model(
+    trained, loans_csv, tmp_path, caplog, capsys
+):
+    out, flags = tmp_path / "bundle", ["--target", "outcome", "--epochs", "12", "--no-trees"]
+    command = [*DEMUR, "train", loans_csv, *flags, "--out", out]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         wait_until(lambda: process.poll() is not None or list(tmp_path.glob(".*/*/Fit 2*.pt")))
         process.kill()
     assert not out.exists()
 
-    result = demur(*arguments)
-    assert "Resuming" in result.stderr
-    assert "Leaving out the column 'id'" in result.stderr
+    caplog.set_level(logging.INFO, "demur_training")
+    commands.train(
+        loans_csv, out, target="outcome", epochs=12, trees=False
+    )  # Here torch is loaded.
+    assert "Resuming" in caplog.text
+    assert "Leaving out the column 'id'" in caplog.text
     assert read_bundle(out).version == read_bundle(trained[0]).version
     assert list(tmp_path.iterdir()) == [out]
-    assert "target coverage" in result.stdout
-    assert result.stdout.endswith(f"demur serve {out}\n")
+    printed = capsys.readouterr().out
+    assert "target coverage" in printed
+    assert printed.endswith(f"demur serve {out}\n")
 
 
 @pytest.mark.parametrize("columns", [("age",), ("job", "branch", "decade")])

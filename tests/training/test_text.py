@@ -112,7 +112,7 @@ def test_without_an_encoder_a_mixed_table_uses_ngrams_and_its_text_may_be_empty(
             for loan, ticket in pairs
         ]
 
-    predictor = Predictor(train(tmp_path, mixed(700, 1), epochs=40, text_model="none"))
+    predictor = Predictor(train(tmp_path, mixed(700, 1), epochs=20, text_model="none"))
     assert accuracy(predictor, mixed(200, 2)) > 0.9
     [decision] = predictor.predict([{"age": 75, "text": None}])
     assert decision.candidates[0].label == "senior"

@@ -11,6 +11,7 @@ from demur import DemurError
 from demur_training.data.options import TrainingOptions
 from demur_training.data.preparation import Paths
 from demur_training.pipeline import set_up_training
+from running import LOANS_BUNDLE
 from synthetic import loans, scan, tickets, write_csv
 
 LOANS = pd.DataFrame(loans(300))
@@ -71,10 +72,10 @@ def test_a_wrong_argument_to_train_is_named(arguments, message, tmp_path):
         ({"device": "tpu"}, "auto, cpu or cuda"),
     ],
 )
-def test_a_wrong_argument_to_calibrate_is_named(arguments, message, trained, tmp_path):
+def test_a_wrong_argument_to_calibrate_is_named(arguments, message, tmp_path):
     with pytest.raises(DemurError, match=message):
         demur_training.calibrate(
-            **{"bundle": trained[0], "data": LOANS, "out": tmp_path / "out"} | arguments
+            **{"bundle": LOANS_BUNDLE, "data": LOANS, "out": tmp_path / "out"} | arguments
         )
 
 

@@ -9,8 +9,7 @@ from demur_training.data.temperature import fit_temperature
 from demur_training.export.graph import evaluate
 from demur_training.scorer.clusters import Prototypes, cluster_by_class
 from demur_training.scorer.head import fit_head
-from demur_training.scorer.signals import add_signals
-from demur_training.scorer.u_scorer import HeldOut, fit_scorer
+from demur_training.scorer.u_scorer import HeldOut, add_signals, fit_scorer
 
 
 @pytest.fixture

@@ -7,15 +7,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+from scipy.special import softmax
+
+from demur.base.arrays import Floats, Indices
+from demur.base.errors import DataError
 from demur.bundle import check_destination, write_bundle
 from demur.data.checks import ColumnChoices
 from demur.data.checks.groups import with_group
 from demur.inputs import TableSchema
 from demur_training.calibration import calibrated_bundle
 from demur_training.data.options import Options
+from demur_training.data.predictions import Predictions
 from demur_training.data.preparation import ExistingModel, prepare, read_as_told
-from demur_training.scores.columns import match_classes, read_scale
-from demur_training.scores.graphs import fit_graphs
+from demur_training.export.graph import Graph, evaluate
+from demur_training.learners.steps import AsLogits
+from demur_training.scorer.u_scorer import HeldOut, fit_scorer
+from demur_training.scores.columns import Scale, match_classes, read_scale
 
 
 def wrap_scores(path: Path, out: Path, options: Options, *, keep: Sequence[str] = ()) -> None:
@@ -44,7 +52,28 @@ def wrap_scores(path: Path, out: Path, options: Options, *, keep: Sequence[str] 
     )
     data, pool = replace(data, examples=whole), data.roles.pool
 
-    graphs = fit_graphs(scale, whole.tensors[pool], whole.labels[pool])
+    graphs = _fit_graphs(scale, whole.tensors[pool], whole.labels[pool])
     settings = {"wrapped": "a model that sends only its scores"}
     bundle, report = calibrated_bundle(data, settings, *graphs)
     write_bundle(bundle, out, report)
+
+
+def _fit_graphs(scale: Scale, scores: Floats, labels: Indices) -> tuple[bytes, bytes]:
+    """Return `classifier.onnx` and `u_scorer.onnx`. Neither changes which class comes first."""
+    width, shares = scores.shape[1], scores / (scale.total or 1)
+    as_logits = AsLogits(width, floor=None, dtype=scores.dtype)
+    if scale.total:
+        as_logits = AsLogits.of_probabilities(shares, labels)
+    logits = evaluate(as_logits.add_to, shares)
+    probabilities = softmax(logits.astype(float), axis=1)
+    if (probabilities - probabilities.mean(axis=0))[np.arange(len(labels)), labels].mean() <= 0:
+        raise DataError(
+            "the scores are no higher for the true class than for the others; check that each "
+            "column is named after its own class"
+        )
+    scorer = fit_scorer([HeldOut(Predictions(logits), labels)], keeps_predictions=True)
+
+    graph = Graph()
+    given = scale.add_shares(graph, graph.input("input", scores[0]), width)
+    model = graph.finish({"logits": graph.unless_vetoed(as_logits.add_to(graph, given))})
+    return scorer.classifier(model).SerializeToString(), scorer.u_scorer.SerializeToString()

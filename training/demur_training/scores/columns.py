@@ -3,23 +3,57 @@
 import logging
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby, product
 
 import numpy as np
 
-from demur.base.arrays import Floats
+from demur.base.arrays import Flags, Floats
 from demur.base.errors import DataError, listing
 from demur.data import Dataset
 from demur.data.notation import number_columns, share_of_numbers
 from demur.inputs.table.cells import as_category, as_truth, name_key
 from demur.inputs.table.columns import NumberColumn
-from demur_training.scores.graphs import Scale, slack
+from demur_training.export.graph import Graph, evaluate
 
 logger = logging.getLogger(__name__)
 
+_REACH = 0.5 + 1e-4  # From a half. Arithmetic leaves a probability a little outside 0 to 1.
 _AFFIX = r"(p|pr|prob|proba|probability|score|logit|pred)"
 _MOST = 0.95
 _SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What a row's scores sum to. One score stands for the second of two classes."""
+
+    total: float | None  # 1 for probabilities, 100 for percentages, and None for logits.
+
+    def fits(self, scores: Floats) -> Flags:
+        """(n, columns) -> (n,): whether each row is on this scale."""
+
+        def add_flags(graph: Graph, rows: str) -> str:
+            self.add_shares(graph, rows, scores.shape[1])
+            return graph.unless_vetoed(graph.cast(rows, np.float32))
+
+        return ~np.isnan(evaluate(add_flags, scores)[:, 0])
+
+    def add_shares(self, graph: Graph, scores: str, width: int) -> str:
+        """Divide by the total, with no answer for a row that is not on this scale."""
+        if not self.total:
+            return scores
+        shares = graph.add("Div", scores, self.total)
+        graph.veto(graph.add("Greater", graph.add("Abs", graph.add("Sub", shares, 0.5)), _REACH))
+        if width > 1:
+            gap = graph.add("Abs", graph.add("Sub", graph.add("ReduceSum", shares, [1]), 1.0))
+            graph.veto(graph.add("Greater", gap, slack(width)))
+        return shares
+
+
+def slack(width: int) -> float:
+    """How far from 1 probabilities may sum, if each was rounded to two decimals."""
+    return min(0.005 * width + 1e-6, 0.05)
 
 
 def match_classes(dataset: Dataset, offered: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:

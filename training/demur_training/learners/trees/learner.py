@@ -16,8 +16,8 @@ from demur.inputs import columns_of
 from demur_training.data.examples import Examples
 from demur_training.data.predictions import FAMILIAR_ROWS, Predictions, Singles
 from demur_training.data.splits import Fold
-from demur_training.export import scikit_trees
 from demur_training.export.graph import Graph
+from demur_training.export.trees import scikit_boosting, scikit_forest
 from demur_training.learners.learner import Fit, Learner
 from demur_training.learners.trees.target_statistics import TargetStatistics
 
@@ -126,7 +126,7 @@ class _ForestFit(_TreeFit):
         return probabilities
 
     def add_probabilities(self, graph: Graph, inputs: str) -> str:
-        return scikit_trees.forest(self.model, inputs, graph)
+        return scikit_forest(self.model, inputs, graph)
 
 
 class BoostedTrees(_Trees):
@@ -182,7 +182,7 @@ class _BoostedFit(_TreeFit):
         return stage
 
     def add_probabilities(self, graph: Graph, inputs: str) -> str:
-        scores = scikit_trees.boosting(self.model, graph.cast(inputs, float), graph, self.rounds)
+        scores = scikit_boosting(self.model, graph.cast(inputs, float), graph, self.rounds)
         if len(self._placement) == 2:  # It has one score, which is the second class's.
             scores = graph.add("Mul", scores, np.array([0, 1], np.float32))
         return graph.add("Softmax", scores, axis=1)

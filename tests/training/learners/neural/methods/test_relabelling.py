@@ -4,7 +4,7 @@ import torch
 from sklearn.linear_model import Ridge
 
 from demur_training.learners.neural.methods import Task
-from demur_training.learners.neural.methods.labels.relabelling import Relabelled, leave_one_out
+from demur_training.learners.neural.methods.labels import Relabelled, leave_one_out
 
 
 def test_leave_one_out_equals_refitting_without_each_example():

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from demur_training.learners.neural.architecture import Network
 from demur_training.learners.neural.methods import revar
-from demur_training.learners.neural.methods.labels.label_model import mixed_loss
+from demur_training.learners.neural.methods.labels import mixed_loss
 from demur_training.learners.neural.methods.method import (
     Batch,
     FromHidden,
