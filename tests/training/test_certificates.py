@@ -143,6 +143,13 @@ def test_common_rows_of_one_class_are_traffic():
     assert len(pool) + len(cases) == 2500
 
 
+def test_a_rare_class_in_a_corner_of_a_coarse_table_is_traffic():
+    cell = np.random.default_rng(0).integers(1000, size=4000)
+    frame = pd.DataFrame({"a": cell // 100, "b": cell // 10 % 10, "c": cell % 10})
+    pool, cases, _ = split(frame.assign(label=1 * (frame.sum(axis=1) < 5)))
+    assert len(pool) + len(cases) == 4000
+
+
 def test_customers_who_come_often_neither_flatter_the_model_nor_narrow_its_bound():
     traffic, columns = customers(8000, 1000), ["a", "b"]
     found, one_side, unrelated = [], 0, 0

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 _FEWEST_ROWS = 20
 _FEWEST_REPEATS = 0.25  # For each distinct row.
 _MOST_SHARED = 0.1
-_FAR_LIKELIER = 20
+_FAR_MORE = 10
 
 
 def oversampled(digests: Digests, labels: Indices) -> Flags:
@@ -27,7 +27,6 @@ def oversampled(digests: Digests, labels: Indices) -> Flags:
     are merely coarse, the same rows also come under other labels.
     """
     rows = {label: np.unique(digests[labels == label], return_counts=True) for label in set(labels)}
-    least = min((_chance_of_equals(counts) for _, counts in rows.values()), default=1)
     drawn = []
     for label, (distinct, counts) in rows.items():
         repeats = counts.mean() - 1
@@ -35,7 +34,7 @@ def oversampled(digests: Digests, labels: Indices) -> Flags:
         if len(distinct) < _FEWEST_ROWS or repeats < _FEWEST_REPEATS or not is_even:
             continue
         is_shared = np.isin(distinct, digests[labels != label]).mean() > _MOST_SHARED
-        if not is_shared and _chance_of_equals(counts) > _FAR_LIKELIER * least:
+        if not is_shared and any(_repeats_far_more(counts, other) for _, other in rows.values()):
             drawn.append(label)
     is_copy: Flags = np.isin(labels, drawn) & (rank_among_equals(digests) > 0)
     if is_copy.any():
@@ -50,6 +49,9 @@ def without_oversampling(data: Inspected) -> Inspected:
     return replace(data, copies=data.copies | set(data.rows[repeats].tolist()))
 
 
-def _chance_of_equals(counts: Indices) -> float:
-    """That two of these rows are equal. It is never 0, which few rows could not show."""
-    return float((counts @ (counts - 1) + 2) / (counts.sum() ** 2 + 2))
+def _repeats_far_more(counts: Indices, others: Indices) -> bool:
+    """Each counts one class's distinct rows. Neither class's size may explain the difference."""
+    by_row = counts.mean() - 1 > _FAR_MORE * (others.mean() - 1)
+    # The chance that two rows are equal. One more pair keeps a small class from showing none.
+    own, other = ((each @ (each - 1) + 2) / each.sum() ** 2 for each in (counts, others))
+    return bool(by_row and own > _FAR_MORE * other)
