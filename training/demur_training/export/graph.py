@@ -165,9 +165,15 @@ Step = Callable[[Graph, str], str]  # Adds nodes that read one tensor, and retur
 
 def evaluate(step: Step, rows: NDArray[Any]) -> NDArray[np.float32]:
     """Run one step by itself."""
+    return run(lambda graph, inputs: {"out": step(graph, inputs["rows"])}, {"rows": rows})["out"]
+
+
+def run(steps: Callable[[Graph, dict[str, str]], Mapping[str, str]], tensors: Tensors) -> Tensors:
+    """The same, for steps that read and give several tensors by name."""
     graph = Graph()
-    model = graph.finish({"output": step(graph, graph.input("input", rows[0]))})
-    return Session(model)({"input": rows})["output"]
+    inputs = {name: graph.input(f"given_{name}", values[0]) for name, values in tensors.items()}
+    session = Session(graph.finish(steps(graph, inputs)))
+    return session({inputs[name]: values for name, values in tensors.items()})
 
 
 def add_variance(graph: Graph, logits: str) -> str:

@@ -13,7 +13,7 @@ from numpy import float32
 from demur.base.arrays import Indices, Tensors
 from demur_training.data.predictions import Predictions, Singles
 from demur_training.data.temperature import fit_temperature
-from demur_training.export.graph import Graph, Session, add_variance, evaluate, opset_of
+from demur_training.export.graph import Graph, Session, add_variance, evaluate, opset_of, run
 from demur_training.scorer.clusters import Clusters, NoveltyScale
 from demur_training.scorer.head import Head, fit_head
 
@@ -56,9 +56,7 @@ class Calibrator:
         return outputs
 
     def __call__(self, predictions: Predictions) -> Tensors:
-        graph, raw = Graph(), {f"raw_{name}": each for name, each in predictions.tensors.items()}
-        inputs = {name.removeprefix("raw_"): graph.input(name, raw[name][0]) for name in raw}
-        return Session(graph.finish(self.add_to(graph, inputs)))(raw)
+        return run(self.add_to, predictions.tensors)
 
 
 @dataclass(frozen=True)
@@ -103,8 +101,9 @@ def fit_scorer(
     head = fit_head(signals, wrong, rescale=keeps_predictions)
 
     calibrator, graph = Calibrator(*factors, served.clusters), Graph()
-    inputs, signal_tensor = _add_evidence(graph, calibrator(served.predictions), own_temperature)
-    u_score = _add_probability(graph, head, signal_tensor)
+    sample = calibrator(served.predictions)
+    inputs = {name: graph.input(name, values[0]) for name, values in sample.items()}
+    u_score = _add_probability(graph, head, _add_evidence(graph, inputs, sample, own_temperature))
     absent = graph.add("Mul", u_score, float32("nan"))
     outputs = {"u_score": u_score, "instance_weight": inputs.get("weight", absent)}
     if "mc_variance" not in inputs:
@@ -119,21 +118,21 @@ def fit_scorer(
 
 
 def _add_evidence(
-    graph: Graph, sample: Tensors, own_temperature: float | None
-) -> tuple[dict[str, str], str]:
-    """Declare inputs like one fit's `sample`. Return them, and their (n, signals) signals."""
-    inputs = {name: graph.input(name, values[0]) for name, values in sample.items()}
+    graph: Graph, inputs: Mapping[str, str], sample: Tensors, own_temperature: float | None
+) -> str:
+    """Return the (n, signals) signals, for inputs like one fit's `sample`."""
     evidence = dict(inputs)
     if "weight" in sample:  # g(x) may vary only in its third decimal, and by more between fits.
-        centred = graph.add("Sub", "weight", sample["weight"].mean())
+        centred = graph.add("Sub", inputs["weight"], sample["weight"].mean())
         evidence["weight"] = graph.add("Div", centred, sample["weight"].std() + _LEAST_DEVIATION)
-    return inputs, add_signals(graph, evidence, sample["logits"].shape[1], own_temperature)
+    return add_signals(graph, evidence, sample["logits"].shape[1], own_temperature)
 
 
 def _measure(classified: Tensors, own_temperature: float | None) -> Singles:
-    graph = Graph()
-    _, signals = _add_evidence(graph, classified, own_temperature)
-    return Session(graph.finish({"signals": signals}))(classified)["signals"]
+    def steps(graph: Graph, inputs: dict[str, str]) -> dict[str, str]:
+        return {"signals": _add_evidence(graph, inputs, classified, own_temperature)}
+
+    return run(steps, classified)["signals"]
 
 
 def _cluster_distances(held_out: Sequence[HeldOut]) -> Singles:

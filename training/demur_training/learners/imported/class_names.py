@@ -66,9 +66,7 @@ def read_classes(source: str | os.PathLike[str] | Sequence[object]) -> list[obje
 
 def named_in(config: Document | None) -> list[object] | None:
     """The classes that a timm or Hugging Face config lists."""
-    content = config.content if config else {}
-    names = content.get("id2label") or content.get("label_names")
-    return _from_json(names) if names else None
+    return (_from_json(config.content) or None) if config else None
 
 
 def name_classes(

@@ -16,7 +16,7 @@ from demur_training.data.predictions import (
 )
 from demur_training.data.preparation import Prepared
 from demur_training.data.splits import Fold, Roles, no_rows
-from demur_training.export.graph import Graph, Session, Step, evaluate, opset_of
+from demur_training.export.graph import Graph, Session, Step, evaluate, opset_of, run
 from demur_training.learners.imported import agreement
 from demur_training.learners.imported.agreement import Outputs
 from demur_training.learners.imported.class_names import ClassNames, check_against_chance
@@ -64,13 +64,13 @@ class ImportedLearner(Learner):
             outputs.by_class(scores), labels, names, _COLUMNS if is_table else _PIXELS
         )
 
-        self._as_logits = AsLogits(scores.shape[1], floor=None)
+        self.as_logits = AsLogits(scores.shape[1], floor=None)
         if outputs.are_probabilities:
-            self._as_logits = AsLogits.of_probabilities(scores, labels)
-        self._last = _checked_copy(model.last_layer, outputs, places)
-        self._seed = data.options.seed
+            self.as_logits = AsLogits.of_probabilities(scores, labels)
+        self.last = _checked_copy(model.last_layer, outputs, places)
+        self.seed = data.options.seed
         self.basis = HIDDEN  # The tensor of the model's graph that the features are made from.
-        if self._last is None:
+        if self.last is None:
             self.basis = INPUT if is_table else SCORES
             logger.info("The model does not end in a linear layer, so mc_variance is null")
 
@@ -86,19 +86,6 @@ class ImportedLearner(Learner):
         if self.basis == INPUT:
             return _ImportedFit(self, rows, RowEncoder(self.examples.schema, sample).add_to)
         return _ImportedFit(self, rows, Standardise(sample).add_to)
-
-    def add_predictions(self, graph: Graph, scores: str, basis: str, step: Step) -> dict[str, str]:
-        """The tensors of `Predictions`. `step` makes the features."""
-        tensors = {"logits": self._as_logits.add_to(graph, scores), "features": step(graph, basis)}
-        if self._last is not None:
-            weight, bias = self._last
-            # The same dropout masks for every fit. On the weights, all passes are one product.
-            draws = np.random.default_rng(self._seed).random((len(weight), MC_PASSES, 1))
-            masks = ((draws >= _DROPOUT) / (1 - _DROPOUT)).astype(np.float32)
-            masked = graph.add("Flatten", graph.add("Mul", masks, weight[:, None, :]))
-            passes = graph.add("Reshape", graph.add("MatMul", basis, masked), [0, MC_PASSES, -1])
-            tensors["passes"] = graph.add("Add", passes, bias)
-        return tensors
 
     def check_served(self, rows: Indices, predicted: Indices) -> None:
         agreement.check_predictions(predicted, rows, self._outputs, self.examples)
@@ -120,25 +107,32 @@ class _ImportedFit(Fit):
         self._learner, self._to_features = learner, to_features
 
     def predict(self, rows: Indices) -> Predictions:
-        return self._adapt(self._learner.tensors_for(rows))
+        return Predictions(**run(self._add_predictions, self._learner.tensors_for(rows)))
 
     def predict_uncached(self, rows: Indices) -> Predictions:
         batch = {INPUT: self._learner.examples.tensors[rows]}
-        return self._adapt(batch | self._learner.session(batch))
+        return Predictions(**run(self._add_predictions, batch | self._learner.session(batch)))
 
     def to_onnx(self) -> onnx.ModelProto:
         graph = Graph(opset_of(self._learner.graph))
-        return self._finish(graph, {INPUT: INPUT} | graph.include(self._learner.graph))
+        tensors = {INPUT: INPUT} | graph.include(self._learner.graph)
+        return graph.finish(self._add_predictions(graph, tensors))
 
-    def _adapt(self, tensors: Tensors) -> Predictions:
-        graph = Graph()
-        names = {name: graph.input(name, values[0]) for name, values in tensors.items()}
-        return Predictions(**Session(self._finish(graph, names))(tensors))
-
-    def _finish(self, graph: Graph, names: dict[str, str]) -> onnx.ModelProto:
+    def _add_predictions(self, graph: Graph, given: dict[str, str]) -> dict[str, str]:
+        """From the model's input and outputs to the tensors of `Predictions`."""
         learner = self._learner
-        scores, basis = (graph.cast(names[name], np.float32) for name in (SCORES, learner.basis))
-        return graph.finish(learner.add_predictions(graph, scores, basis, self._to_features))
+        scores, basis = (graph.cast(given[name], np.float32) for name in (SCORES, learner.basis))
+        logits = learner.as_logits.add_to(graph, scores)
+        tensors = {"logits": logits, "features": self._to_features(graph, basis)}
+        if learner.last is not None:
+            weight, bias = learner.last
+            # The same dropout masks for every fit. On the weights, all passes are one product.
+            draws = np.random.default_rng(learner.seed).random((len(weight), MC_PASSES, 1))
+            masks = ((draws >= _DROPOUT) / (1 - _DROPOUT)).astype(np.float32)
+            masked = graph.add("Flatten", graph.add("Mul", masks, weight[:, None, :]))
+            passes = graph.add("Reshape", graph.add("MatMul", basis, masked), [0, MC_PASSES, -1])
+            tensors["passes"] = graph.add("Add", passes, bias)
+        return tensors
 
 
 def _checked_copy(

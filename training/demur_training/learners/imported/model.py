@@ -12,8 +12,8 @@ from sklearn.base import BaseEstimator
 from torch import nn
 
 from demur.base.errors import BundleError, DataError, SettingsError
-from demur.data import Dataset, class_indices, read_for_model
-from demur.data.dataset import Source, SourceLike, as_source
+from demur.data import class_indices, read_for_model
+from demur.data.dataset import SourceLike, as_source
 from demur.data.readers.paths import holds_images
 from demur.inputs import ImageSchema
 from demur_training.data.options import Options
@@ -61,16 +61,14 @@ def read_arguments(
         raise SettingsError(f"missing must be a number, not a {type(missing).__name__}")
     config = None if preprocess is None else Document.given(preprocess)
     names = None if classes is None else read_classes(classes)
-    return WrapArguments(first_look(as_source(data), options), options, config, names, missing)
-
-
-def first_look(source: Source, options: Options) -> Dataset:
-    """Read data before its schema is known."""
-    if not holds_images(source):
-        return read_as_told(source, options, needs_target=False, classes=())
+    source = as_source(data)
     check_has_order(source, options)
-    # Of data that comes split, this takes the test part: the model has seen the other.
-    return read_for_model(source, ImageSchema(size=1), labelled=True, group=options.group)
+    if holds_images(source):
+        # Of data that comes split, this takes the test part: the model has seen the other.
+        dataset = read_for_model(source, ImageSchema(size=1), labelled=True, group=options.group)
+    else:
+        dataset = read_as_told(source, options, needs_target=False, classes=())
+    return WrapArguments(dataset, options, config, names, missing)
 
 
 def convert(model: object, given: WrapArguments) -> Converted:
