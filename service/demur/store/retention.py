@@ -62,22 +62,22 @@ class Retention:
         with self._database.exclusive() as connection:
             connection.execute(starts.update().filter_by(name=self._name).values(periods))
 
-    def expire(self) -> int:
-        """Delete a few old rows of each kind, and return how many."""
+    def expire(self) -> bool:
+        """Delete a batch of old rows of each kind, and return whether any batch was full."""
         query = select(*starts.c["name", "retention_days", "label_retention_days"])
         with self._database.transaction() as connection:
             stored = connection.execute(query.where(starts.c.retention_days > 0)).all()
         periods = {name: rest for name, *rest in stored}
         periods[self._name] = [self.days, self.label_days]
-        deleted = 0
+        has_more = False
         for name, (days, label_days) in periods.items():
             long_ago, short_ago = _days_ago(label_days), _days_ago(days)
-            deleted += self._drop_answers(name, earliest_id(short_ago))
+            has_more |= self._drop_answers(name, earliest_id(short_ago)) >= MAX_ROWS
             with self._database.exclusive() as connection:
                 # The queue first, since it tells the callers' ids from the log.
-                short = self._end_wait(connection, name, short_ago)
-                deleted += short or self._drop_records(connection, name, long_ago)
-        return deleted
+                is_behind = self._end_wait(connection, name, short_ago)
+                has_more |= is_behind or self._drop_records(connection, name, long_ago)
+        return has_more
 
     def make_room(self, max_answer_bytes: int, missing_bytes: int) -> int:
         """Delete a few of the oldest plain answers if they take too much, and return how many."""
@@ -107,7 +107,7 @@ class Retention:
         self._searched[name] = max(reached, self._searched.get(name, ""))
         return len(ids)
 
-    def _end_wait(self, connection: Connection, name: str, before: datetime) -> int:
+    def _end_wait(self, connection: Connection, name: str, before: datetime) -> bool:
         """Delete old inputs, and give up on the cases that still wait."""
         sizes = _delete(connection, inputs, name, before, inputs.c.size, most=_FEW_INPUTS)
         ended = _delete(connection, queue, name, before, queue.c.first_reviewer)
@@ -126,9 +126,9 @@ class Retention:
                 for row in rows_with(connection, name, column, expired)
             ]
             add_events(connection, name, "case.expired", news)
-        return len(sizes) + len(ended)
+        return len(sizes) >= _FEW_INPUTS or len(ended) >= MAX_ROWS
 
-    def _drop_records(self, connection: Connection, name: str, before: datetime) -> int:
+    def _drop_records(self, connection: Connection, name: str, before: datetime) -> bool:
         kind = decisions.c["reason", "audit_probability"]
         gone = _delete(connection, decisions, name, before, answer_bytes, *kind)
         freed = sum(size for _, size, reason, audit in gone if reason is None and audit is None)
@@ -144,7 +144,8 @@ class Retention:
         last = connection.scalar(old_rule.where(guards.c.time < before)) or 0
         unused = guards.c.number.between(1, last - 1) & guards.c.change.is_(None)
         connection.execute(guards.delete().filter_by(name=name).where(unused))
-        return deleted + _drop_events(connection, name, min(before, _days_ago(_LEAST_EVENT_DAYS)))
+        deleted += _drop_events(connection, name, min(before, _days_ago(_LEAST_EVENT_DAYS)))
+        return deleted >= MAX_ROWS
 
 
 def _drop_events(connection: Connection, name: str, before: datetime) -> int:

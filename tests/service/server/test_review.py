@@ -200,7 +200,8 @@ def test_old_decisions_are_deleted_under_any_name(database, name):
     assert stored_rows(database) == [1, 1, 1, 1]
     if name != "loans":
         with closing(Database(database)) as store:
-            assert Retention(store, name, 1e-9, 1e-9).expire() == 0  # Each has its own periods.
+            Retention(store, name, 1e-9, 1e-9).expire()
+            assert stored_rows(database) == [1, 1, 1, 1]  # Each has its own periods.
             Retention(store, "loans", 1e-9, 1e-9).store()
     with serve(*flags, "--name", name, DEMUR_RETENTION_DAYS="1e-9") as client:
         wait_until(lambda: stored_rows(database) == [0, 0, 0, 0])

@@ -112,8 +112,8 @@ def test_a_full_store_refuses_new_cases_and_evicts_none(database):
 def test_inputs_and_answers_expire_long_before_cases_and_labels(database, monkeypatch):
     def after(days):
         monkeypatch.setattr(retention, "_days_ago", lambda d: days_ago(d) + timedelta(days))
-        while client.engine.storage.retention.expire():
-            pass
+        # One pass must do, since under steady traffic every pass finds something newly old.
+        assert not client.engine.storage.retention.expire()
 
     days_ago = retention._days_ago
     with served_here(database, keep_inputs=True, coverage=0.5) as client:

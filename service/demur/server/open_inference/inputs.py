@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from demur.base.errors import InputError, TooLargeError, listing
-from demur.contract.open_inference import InferenceRequest, Parameters, RequestInput, TensorMetadata
+from demur.contract.open_inference import InferenceRequest, Parameters, RequestInput
 from demur.engine.batcher import DecisionRequest
 from demur.inputs.kind import Element, InputKind
 from demur.server.bodies import JsonLimits, parse_object, validate
@@ -13,13 +13,6 @@ from demur.server.open_inference import tensors
 # So many wrong ones are still read, so that the refusal can name one.
 _SPARE_TENSORS = 100
 _LENGTH = re.compile(r"[0-9]{1,18}")
-
-
-def input_metadata(schema: InputKind) -> list[TensorMetadata]:
-    return [
-        TensorMetadata(name=name, datatype=datatype, shape=[-1])
-        for name, datatype in schema.tensor_types.items()
-    ]
 
 
 def split_body(

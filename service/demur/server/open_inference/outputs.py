@@ -13,13 +13,12 @@ from demur.contract.open_inference import (
     InferenceResponse,
     Parameters,
     ResponseOutput,
-    TensorMetadata,
 )
 from demur.engine.engine import Engine
 from demur.server.open_inference.tensors import to_binary
 
 # Each is the field of a decision that has its name.
-_OUTPUTS: dict[str, Datatype] = {
+OUTPUTS: dict[str, Datatype] = {
     "prediction": "BYTES",
     "abstained": "BOOL",
     "u_score": "FP32",
@@ -32,21 +31,17 @@ _OUTPUTS: dict[str, Datatype] = {
 }
 
 
-def output_metadata() -> list[TensorMetadata]:
-    return [TensorMetadata(name=name, datatype=kind, shape=[-1]) for name, kind in _OUTPUTS.items()]
-
-
 def wanted_outputs(request: InferenceRequest) -> dict[str, bool]:
     """Return the names of the outputs, in order, and whether each is wanted in binary."""
     by_default = (request.parameters or Parameters()).binary_data_output
     wanted = {}
     for output in request.outputs or ():
-        if output.name not in _OUTPUTS:
-            hint = suggestion(output.name, _OUTPUTS)
+        if output.name not in OUTPUTS:
+            hint = suggestion(output.name, OUTPUTS)
             raise InputError(f"outputs: there is no {listing([output.name])}; {hint}")
         in_binary = output.parameters.binary_data if output.parameters else None
         wanted[output.name] = by_default if in_binary is None else in_binary
-    return wanted or dict.fromkeys(_OUTPUTS, by_default)
+    return wanted or dict.fromkeys(OUTPUTS, by_default)
 
 
 def render(
@@ -54,7 +49,7 @@ def render(
 ) -> Response:
     outputs, binary = [], []
     for name, in_binary in wanted.items():
-        output = ResponseOutput(name=name, datatype=_OUTPUTS[name], shape=[len(decisions)])
+        output = ResponseOutput(name=name, datatype=OUTPUTS[name], shape=[len(decisions)])
         elements = [getattr(decision, name) for decision in decisions]
         if output.datatype == "BYTES":
             elements = [element or "" for element in elements]

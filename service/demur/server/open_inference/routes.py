@@ -1,6 +1,7 @@
 """The routes under `/v2`."""
 
 import re
+from collections.abc import Mapping
 from typing import cast
 
 from fastapi import Request, Response
@@ -13,8 +14,8 @@ from demur.engine.engine import Engine
 from demur.server.access import check_caller
 from demur.server.bodies import json_limits
 from demur.server.exchange import Exchange
-from demur.server.open_inference.inputs import input_metadata, read_tensors, split_body
-from demur.server.open_inference.outputs import output_metadata, render, wanted_outputs
+from demur.server.open_inference.inputs import read_tensors, split_body
+from demur.server.open_inference.outputs import OUTPUTS, render, wanted_outputs
 from demur.server.routing import Served, current_engine, router_for
 
 _PREFIX = "/v2"
@@ -61,8 +62,8 @@ async def model_metadata(engine: Served, request: Request) -> messages.ModelMeta
     return messages.ModelMetadata(
         name=engine.name,
         versions=[engine.deployment.model.version],
-        inputs=input_metadata(engine.deployment.model.schema),
-        outputs=output_metadata(),
+        inputs=_described(engine.deployment.model.schema.tensor_types),
+        outputs=_described(OUTPUTS),
     )
 
 
@@ -81,6 +82,10 @@ async def infer(request: Request) -> Response:
         requests = read_tensors(asked, binary, schema, limits)
         decisions = await engine.decide(requests, all_or_none=True)
     return render(engine, asked.id, wanted, cast(list[Decision], decisions))
+
+
+def _described(types: Mapping[str, messages.Datatype]) -> list[messages.TensorMetadata]:
+    return [messages.TensorMetadata(name=name, datatype=types[name], shape=[-1]) for name in types]
 
 
 def _check_model(request: Request, engine: Engine) -> None:
