@@ -92,6 +92,20 @@ def test_a_commit_whose_reply_is_lost_counts_its_cases_once(database):
     assert (totals.input_bytes, totals.lost, totals.waiting) == (sum(sizes), lost, 20 - lost)
 
 
+def test_an_erasure_that_overtakes_its_case_holds():
+    def fail(*_):
+        raise DatabaseError("down")
+
+    with served_here(keep_inputs=True, coverage=0) as client:
+        cases = client.engine.storage.cases
+        add, cases.add = cases.add, fail
+        erased, other = decide(client, ROWS[:2])
+        client.delete(f"/decisions/{erased['decision_id']}/input").raise_for_status()
+        cases.add = add
+        assert [state(client, each) for each in (erased, other)] == ["pending", "pending"]
+        assert [has_input(client, each) for each in (erased, other)] == [False, True]
+
+
 def test_a_full_store_refuses_new_cases_and_evicts_none(database):
     with served_here(database, keep_inputs=True, coverage=0, max_kept_bytes=1000) as client:
         first = decide(client, ROWS[:2])
