@@ -147,6 +147,8 @@ def set_statistics(connection: Connection) -> None:
     for table in inspect(connection).get_table_names():
         for index in run(f"PRAGMA index_list({table})").all():
             rows = 10**5 if index.partial else 10**6
+            if index.name == "audited_decisions":  # Or audits are sought among all the cases.
+                rows //= 10
             columns = [column.name for column in run(f"PRAGMA index_info({index.name})")]
             matches = [{"name": rows, "has_input": rows // 2}.get(each, 1) for each in columns]
             stat = " ".join(map(str, [rows, *matches]))

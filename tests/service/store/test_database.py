@@ -179,27 +179,42 @@ def test_a_bad_address_is_explained_without_its_password(address, cause, tmp_pat
     assert text.read_text() == "Not a database. " * 50
 
 
+def steps_of(work, storage):
+    """Those of SQLite's machine, which unlike time are the same at every run."""
+
+    def count(connection, *_):
+        connection.set_progress_handler(lambda: steps.append(threading.get_ident()), 10)
+
+    steps = []
+    event.listen(storage.database.file.engine, "checkout", count)
+    work(storage)
+    event.remove(storage.database.file.engine, "checkout", count)
+    return steps.count(threading.get_ident())
+
+
+def test_counting_audits_reads_no_referral():
+    def count(storage):
+        storage.audits.counts(storage.retention.kept_since(), storage.retention.kept_since())
+
+    with served_here(coverage=0, keep_inputs=True) as client, Client(client.base_url) as sender:
+        sender.predict([APPLICANT] * 500)
+        assert steps_of(count, client.engine.storage) < 50
+
+
 def test_a_reviewers_work_does_not_grow_with_the_log():
-    """In steps of SQLite's machine, which unlike time are the same at every run."""
-
-    def steps_of_a_turn(reviewer):
-        def count(connection, *_):
-            connection.set_progress_handler(lambda: steps.append(threading.get_ident()), 10)
-
-        storage, steps = client.engine.storage, []
-        event.listen(storage.database.file.engine, "checkout", count)
+    def turn(storage):
+        reviewer = next(reviewers)
         claimed = storage.queue.claim(reviewer, [], None, storage.retention.kept_since())
         label = Feedback(id=claimed.case.id, label=reviewer, reviewer=reviewer, new_class=True)
         storage.labels.add({"": label}, [], None)
-        event.remove(storage.database.file.engine, "checkout", count)
-        return steps.count(threading.get_ident())
 
+    reviewers = iter(["ana", "bo"])
     with (
         served_here(coverage=0, keep_inputs=True, second_opinion=1e-9) as client,
         Client(client.base_url) as sender,
     ):
         sender.predict([APPLICANT] * 10, ids=range(10))
-        few = steps_of_a_turn("ana")
+        few = steps_of(turn, client.engine.storage)
         sender.predict([APPLICANT] * 2000, ids=range(10, 2010))
         sender.send_feedback(dict.fromkeys(range(1, 1000), "late"), by="id")
-        assert steps_of_a_turn("bo") < 1.5 * few
+        assert steps_of(turn, client.engine.storage) < 1.5 * few
