@@ -194,14 +194,11 @@ def _are_texts(cells: Sequence[Cell]) -> bool:
 def _are_long_codes(distinct: Sequence[Cell], rows: int) -> bool:
     """Whole numbers that recur, and that the model's single precision would not keep apart."""
     texts = {str(as_category(cell)) for cell in distinct}
-    if len(texts) > max(_MANY_VALUES, rows / 2) or not all(
-        t.isascii() and t.isdecimal() for t in texts
-    ):
+    are_whole = all(text.isascii() and text.isdecimal() for text in texts)
+    if not are_whole or len(texts) > max(_MANY_VALUES, rows / 2):
         return False
     numbers = np.array([float(text) for text in texts])
-    return bool(
-        numbers.max() >= _LONG_CODE or len(np.unique(numbers.astype(np.float32))) < len(texts)
-    )
+    return bool(numbers.max() >= _LONG_CODE) or len(set(numbers.astype(np.float32))) < len(texts)
 
 
 def _padded_decimals(cells: Sequence[Cell]) -> list[str]:

@@ -67,8 +67,9 @@ class Batch:
     def of(cls, inputs: "Iterable[Encoded]") -> "Batch":
         if isinstance(inputs, Batch):
             return inputs
-        tensors, warnings, _, texts = tuple(zip(*inputs, strict=True)) or ((),) * 4
-        return cls(np.array(tensors), warnings, texts)
+        inputs = list(inputs)
+        tensor = np.array([each.tensor for each in inputs])
+        return cls(tensor, [each.warnings for each in inputs], [each.text for each in inputs])
 
     def __len__(self) -> int:
         return len(self.tensor)

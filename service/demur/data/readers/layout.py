@@ -32,14 +32,13 @@ def split_header(path: Path, rows: list[Row], column: str | None) -> tuple[Row, 
     if not top:
         return (), []
     start = next((at for at in top if not _is_note(rows[at], width)), top[0])
-    for at in [start, *top[:HEADER_ROWS]] if column else ():
-        if name_key(column or "") in map(name_key, map(str, rows[at])):
-            start = at
-            break
+    if column:
+        names = {at: map(name_key, map(str, rows[at])) for at in [start, *top[:HEADER_ROWS]]}
+        start = next((at for at in names if name_key(column) in names[at]), start)
     if start > top[0]:
         logger.warning("%s: skipped the title %s", path, _quoted(rows[:start]))
     header, body = rows[start], rows[start + 1 :]
-    return [""] * _has_row_names(header, body) + list(header), body
+    return ["", *header] if _has_row_names(header, body) else header, body
 
 
 def numbered_cases(path: Path, names: Sequence[str], rows: list[Row]) -> dict[int, Row]:
@@ -47,6 +46,8 @@ def numbered_cases(path: Path, names: Sequence[str], rows: list[Row]) -> dict[in
     width = _filled_width([names, *rows[:_SAMPLE]])
     if width == 1:  # An empty row is an empty value, and no title or footer could be told.
         end = max((at + 1 for at, row in enumerate(rows) if row), default=0)
+        if end < len(rows):
+            logger.warning('%s: empty lines at the end are no rows; write "" for one', path)
         return {n: row or [""] * len(names) for n, row in enumerate(rows[:end], start=1)}
     end = _footer_start(rows, width)
     if any(map(count_filled, rows[end:])):
@@ -97,8 +98,11 @@ def _footer_start(rows: list[Row], width: int) -> int:
 
 def _is_out_of_place(row: Row, above: list[Row]) -> bool:
     """Whether it has a cell or two, and one stands below numbers, or a few other categories."""
-    for at, cell in enumerate(row if count_filled(row) <= 2 else ()):
-        cells = [each[at] for each in above if len(each) >= len(row)] if cell != "" else []
+    filled = {at: cell for at, cell in enumerate(row) if cell != ""}
+    if len(filled) > 2:
+        return False
+    for at, cell in filled.items():
+        cells = [each[at] for each in above if len(each) >= len(row)]
         is_new = cell not in cells and len(cells) > 10 * len(set(cells))
         is_word = not is_missing_number(str(cell)) and not read_amount(str(cell))
         if is_new or (is_word and share_of_numbers(cells) > 0.5):

@@ -119,13 +119,12 @@ def make_table(grid: Grid, names: Sequence[str] | None = None, column: str | Non
     if not names or not cases:
         raise DataError(f"{path} has no rows of data")
     width = len(names)
-    mangled = {
-        place: f"has {len(row)} cells, but there are {width} columns"
-        if row
-        else "is no JSON object"
-        for place, row in enumerate(cases.values())
-        if len(row) != width and (len(row) < width or count_filled(row[width:]))
-    }
+    mangled = {}
+    for place, row in enumerate(cases.values()):
+        if not row:
+            mangled[place] = "is no JSON object"
+        elif len(row) < width or (len(row) > width and count_filled(row[width:])):
+            mangled[place] = f"has {len(row)} cells, but there are {width} columns"
     columns: dict[str, list[Cell]] = {}
     repeats, seen = {}, Counter[str]()
     # With the names among them, there are as many columns as names though every row be short.

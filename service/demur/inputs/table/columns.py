@@ -147,11 +147,8 @@ class NumberColumn(RangeColumn):
         return (self.minimum + self.maximum) / 2
 
     def as_cell(self, value: object) -> object:
-        if (
-            self.decimal_mark == ","
-            and isinstance(value, float)
-            and re.search(r"\.\d{3}$", str(value))
-        ):
+        has_three_decimals = isinstance(value, float) and re.search(r"\.\d{3}$", str(value))
+        if self.decimal_mark == "," and has_three_decimals:
             return f"{value}0"  # No group of thousands has four digits.
         return value
 
@@ -215,9 +212,8 @@ class DateColumn(RangeColumn):
         return nearest, None if abs(days - nearest) <= _DATE_MARGIN_DAYS else OUT_OF_RANGE
 
     def show(self, entry: float) -> str:
-        moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(
-            seconds=math.floor(entry * 86_400 + 0.01)
-        )
+        seconds = math.floor(entry * 86_400 + 0.01)
+        moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
         return f"{moment:%Y-%m-%d %H:%M} UTC".removesuffix(" 00:00 UTC")
 
     def example(self) -> str:

@@ -156,15 +156,17 @@ class TableSchema(InputKind):
         """Return what reviewers see, and the names of the values that were too long and are cut."""
         given = {self.resolve(str(key)): value for key, value in row.items()}
         columns = dict(zip(self.names, self.columns, strict=True))
-        values, cut = {name: given.get(name) for name in self.kept_names}, []
-        for name, value in values.items():
+        values, cut = {}, []
+        for name in self.kept_names:
+            value = given.get(name)
             if name not in columns:
-                values[name] = value = (plain_value if name in self.carried else pseudonym)(value)
+                value = plain_value(value) if name in self.carried else pseudonym(value)
             if isinstance(value, str):
-                text, most = columns[name].shown(value) if name in columns else shown_cell(value)
-                values[name] = text if len(text) <= most else f"{text[:most]}…"
-                if len(text) > most:
+                value, most = columns[name].shown(value) if name in columns else shown_cell(value)
+                if len(value) > most:
+                    value = f"{value[:most]}…"
                     cut.append(name)
+            values[name] = value
         return values, cut
 
     def cells(self, row: Mapping[str, object]) -> list[object]:

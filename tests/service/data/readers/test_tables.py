@@ -348,3 +348,8 @@ def test_a_footer_that_fills_both_columns_makes_no_class(write, footer):
 @pytest.mark.parametrize("last", ["Total,a", "Help:,b", "\nthanks,a", "thanks,c"])
 def test_a_last_message_with_a_label_is_no_footer(write, last):
     assert len(read(write(f"{MESSAGES}{last}\n"))) == 31
+
+
+def test_empty_lines_after_the_last_message_are_not_dropped_in_silence(write, caplog):
+    assert texts(write("text\nhi\n\n")) == {"1": "hi"}
+    assert "empty lines at the end" in caplog.text
