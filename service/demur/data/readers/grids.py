@@ -105,16 +105,15 @@ def decode(path: Path, content: bytes) -> str:
         no_match_encoding=None,
         empty_input_encoding="cp1252",
     )["encoding"]
-    try:
-        text = content.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        raise DataError(
-            f"{path} is not text in a known encoding; save it as UTF-8. A table is a CSV, TSV, "
-            "JSON Lines, Parquet or xlsx file."
-        ) from None
-    if encoding and not content.isascii() and not encoding.lower().startswith("utf"):
-        logger.warning("Reading %s as %s; if it is not, save it as UTF-8", path, encoding)
-    return text
+    if encoding:
+        if not content.isascii() and not encoding.lower().startswith("utf"):
+            logger.warning("Reading %s as %s; if it is not, save it as UTF-8", path, encoding)
+        with suppress(UnicodeDecodeError):
+            return content.decode(encoding)
+    raise DataError(
+        f"{path} is not text in a known encoding; save it as UTF-8. A table is a CSV, TSV, "
+        "JSON Lines, Parquet or xlsx file."
+    )
 
 
 def _as_cell(value: object) -> Cell:

@@ -149,6 +149,7 @@ def test_a_column_of_web_paths_makes_no_image_list(write):
         ("size,label\n", "label", "no rows"),
         ("", "label", "no rows"),
         (b"\x89\0\0", "label", "not text"),
+        (b"notes.txt".ljust(512, b"\0"), "label", "not text"),
     ],
 )
 def test_refusals(write, content, target, message):
