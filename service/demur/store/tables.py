@@ -1,7 +1,4 @@
-"""The schema as it is now. A change here needs a migration, and a test holds the two together.
-
-Every table is keyed by the service's name, so several services can share a database.
-"""
+"""The schema as it is now. A change here needs a migration, and a test holds the two together."""
 
 from typing import Any
 
@@ -24,10 +21,14 @@ from sqlalchemy import (
 
 metadata = MetaData()
 
-policy_changes = Table(
+
+def _table(name: str, *parts: Column[Any] | Index, **options: Any) -> Table:
+    """Every table is keyed by the service's name, so several services can share a database."""
+    return Table(name, metadata, Column("name", Text, primary_key=True), *parts, **options)
+
+
+policy_changes = _table(
     "policy_changes",
-    metadata,
-    Column("name", Text, primary_key=True),
     Column("version", Integer, primary_key=True),
     Column("time", DateTime(timezone=True), nullable=False),
     Column("author", Text),
@@ -37,10 +38,8 @@ policy_changes = Table(
 )
 
 # What the last start asked for.
-starts = Table(
+starts = _table(
     "starts",
-    metadata,
-    Column("name", Text, primary_key=True),
     Column("policy", JSON),  # Null if its flags named none.
     Column("retention_days", Double),
     Column("label_retention_days", Double),
@@ -49,19 +48,15 @@ starts = Table(
 )
 
 # The bundle that was last accepted, for a restart that finds a refused one at the path.
-accepted_files = Table(
+accepted_files = _table(
     "accepted_files",
-    metadata,
-    Column("name", Text, primary_key=True),
     Column("file", Text, primary_key=True),
     Column("content", LargeBinary, nullable=False),
 )
 
 # Each state of the guard, numbered from 1, and its present standing as number 0.
-guards = Table(
+guards = _table(
     "guards",
-    metadata,
-    Column("name", Text, primary_key=True),
     Column("number", Integer, primary_key=True),
     Column("time", DateTime(timezone=True), nullable=False),
     Column("model_version", Text, nullable=False),
@@ -71,10 +66,8 @@ guards = Table(
 )
 
 # Running sums, so that no request has to count the log. They change with the rows that they sum.
-totals = Table(
+totals = _table(
     "totals",
-    metadata,
-    Column("name", Text, primary_key=True),
     *(
         Column(name, BigInteger, nullable=False, server_default="0")
         for name in ("waiting", "expired", "lost", "input_bytes", "answer_bytes", "events")
@@ -82,10 +75,8 @@ totals = Table(
 )
 
 # An id begins with its time, so the key also serves paging and expiry.
-decisions = Table(
+decisions = _table(
     "decisions",
-    metadata,
-    Column("name", Text, primary_key=True),
     Column("decision_id", Text, primary_key=True),
     Column("id", Text),
     Column("input_hash", Text, nullable=False),
@@ -132,10 +123,8 @@ for _column in (decisions.c.repeat_key, decisions.c.repeat_of):
 # The tables below have no foreign key: a row may arrive before its decision's batch is written.
 
 # Every label that a decision has had. A null label records that one was taken back.
-label_history = Table(
+label_history = _table(
     "label_history",
-    metadata,
-    Column("name", Text, primary_key=True),
     Column("decision_id", Text, primary_key=True),
     Column("number", Integer, primary_key=True),
     Column("label", Text),
@@ -153,10 +142,8 @@ label_history = Table(
 )
 
 # What that history comes to, for the decisions that have a label standing.
-labels = Table(
+labels = _table(
     "labels",
-    metadata,
-    Column("name", Text, primary_key=True),
     Column("decision_id", Text, primary_key=True),
     Column("label", Text, nullable=False),
     Column("time", DateTime(timezone=True), nullable=False),
@@ -170,18 +157,14 @@ _partial_index(
 )
 
 # The values of `new_class`, with the time of each one's first use.
-added_classes = Table(
+added_classes = _table(
     "added_classes",
-    metadata,
-    Column("name", Text, primary_key=True),
     Column("label", Text, primary_key=True),
     Column("time", DateTime(timezone=True), nullable=False),
 )
 
-inputs = Table(
+inputs = _table(
     "inputs",
-    metadata,
-    Column("name", Text, primary_key=True),
     Column("decision_id", Text, primary_key=True),
     Column("size", Integer, nullable=False),
     # Both are null once it is erased. The row stays, so that a late write cannot bring it back.
@@ -191,10 +174,8 @@ inputs = Table(
 is_kept = inputs.c.media_type.is_not(None)
 
 # The cases that await a label, or another opinion.
-queue = Table(
+queue = _table(
     "queue",
-    metadata,
-    Column("name", Text, primary_key=True),
     Column("decision_id", Text, primary_key=True),
     Column("has_input", Boolean, nullable=False),
     # Whose opinions it has, with an empty name for one who gave none.
@@ -207,10 +188,8 @@ has_opinion = queue.c.first_reviewer.is_not(None)
 _partial_index("second_opinions", queue.c.name, queue.c.first_reviewer, where=has_opinion)
 
 # Until `until`, a case is this reviewer's alone or, if skipped, anyone's but theirs.
-claims = Table(
+claims = _table(
     "claims",
-    metadata,
-    Column("name", Text, primary_key=True),
     Column("decision_id", Text, primary_key=True),
     Column("reviewer", Text, primary_key=True),
     Column("skipped", Boolean, nullable=False),
@@ -222,10 +201,8 @@ claims = Table(
 )
 
 # What the feed of labels and the webhook tell, numbered in the order of its commits.
-events = Table(
+events = _table(
     "events",
-    metadata,
-    Column("name", Text, primary_key=True),
     Column("number", BigInteger, primary_key=True),
     Column("time", DateTime(timezone=True), nullable=False),
     Column("type", Text, nullable=False),
@@ -235,10 +212,8 @@ events = Table(
 )
 
 # How far the webhook has got. Until `until`, only `sender` delivers.
-webhooks = Table(
+webhooks = _table(
     "webhooks",
-    metadata,
-    Column("name", Text, primary_key=True),
     Column("delivered", BigInteger, nullable=False),
     Column("sender", Text, nullable=False),
     Column("until", DateTime(timezone=True), nullable=False),
