@@ -19,7 +19,7 @@ _TIMES = 10
 
 
 def enlarge(data: Dataset, folder: Path) -> Path:
-    """Write altered copies, since training counts exact ones once."""
+    """Write altered copies, since training counts a block that recurs once."""
     random = np.random.default_rng(0)
     copies = [(copy, row) for copy in range(_TIMES) for row in range(len(data))]
     if not data.columns:

@@ -174,9 +174,6 @@ def main() -> None:
     for kind in ("--table", "--images", "--text"):
         about = "a bundle for every server, its data, and more bundles for Demur alone"
         parser.add_argument(kind, nargs="+", type=Path, metavar="PATH", help=about)
-    parser.add_argument(
-        "--int8", type=Path, nargs=1, default=[], help="the image bundle, trained with --int8"
-    )
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=int, default=4)
@@ -194,7 +191,7 @@ def main() -> None:
         in_bulk(bundle, bodies, options)
     if options.images:
         bundle, data, *others = options.images
-        candidates = by_workers("demur", bundle, *others, *options.int8) + peers(bundle, batch=8)
+        candidates = by_workers("demur", bundle, *others) + peers(bundle, batch=8)
         bodies = request_bodies(bundle, data)
         compare(candidates, bodies, [16], options)
         cost = bare.cost_of_uncertainty(Predictor(bundle, device=options.device))
