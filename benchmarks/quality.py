@@ -22,6 +22,7 @@ from benchmarks.tasks import TASKS, Task
 from benchmarks.unfamiliar import abstention_rates
 from demur import Predictor
 from demur.base.arrays import Flags, Floats
+from demur.contract.policy import DEFAULT_POLICY
 from demur.data.evaluation import Evaluation
 from demur.data.scoring import score_labelled
 from demur.selection.quality import auarc, cumulative_errors, ece
@@ -53,7 +54,7 @@ def train(task: Task, data: Path, bundle: Path, seed: int) -> float:
 
 
 def measure(task: Task, data: Path, bundle: Path) -> Run:
-    predictor = Predictor(bundle)
+    predictor = Predictor(bundle, policy=DEFAULT_POLICY)
     outcomes = score_labelled(predictor, data / task.test).outcomes
     run = Evaluation.of(predictor.bundle, outcomes).model_dump()
     run["answered"] = answered_at(ERROR_RATES, outcomes.u_score, outcomes.wrong)

@@ -28,7 +28,6 @@ from demur.selection.drift import warning_shares
 from demur.selection.scores import Outcomes, Scores
 from demur_training.data.examples import summarise
 from demur_training.data.options import Options, as_path
-from demur_training.data.oversampling import oversampled
 from demur_training.data.preparation import Prepared
 from demur_training.data.splits import check_enough
 from demur_training.report import render_report
@@ -161,7 +160,6 @@ def _fresh(scored: ScoredData, bundle: Bundle) -> ScoredData:
     if is_seen.any():
         logger.warning("Left out %d inputs that the model was trained on", is_seen.sum())
     fresh = np.flatnonzero(~is_copy & ~is_seen)
-    fresh = fresh[~oversampled(digests[fresh], scored.outcomes.label[fresh])]
     if len(fresh) < _MIN_CASES:
         raise DataError(
             f"{dataset.path} has {len(fresh)} fresh inputs; at least {_MIN_CASES} are needed"

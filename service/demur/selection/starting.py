@@ -56,7 +56,7 @@ def starting_policy(calibration: Outcomes, classes: Sequence[str]) -> Start:
     try:
         coverage = resolve(Task(policy, calibration, classes)).rule.answers(calibration).mean()
     except UncertifiableError:
-        obstacle = "cannot be certified on so few"
+        obstacle = "cannot be certified on so few, unless you name the class yourself"
     else:
         if coverage >= LEAST_USEFUL_COVERAGE:
             note = (

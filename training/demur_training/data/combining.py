@@ -18,7 +18,6 @@ from demur.inputs import Batch, columns_of
 from demur.inputs.table.columns import NumberColumn
 from demur.selection.reviewed import thin
 from demur_training.data.examples import cells_of, join
-from demur_training.data.oversampling import without_oversampling
 from demur_training.data.splits import Sources, no_rows
 
 logger = logging.getLogger(__name__)
@@ -47,7 +46,6 @@ def combine(
     reviewed = [*others.added]
     if others.calibration and others.validation and is_export(others.validation):
         reviewed.append(others.validation)
-    training = without_oversampling(training)
     training = replace(training, classes=_with_new_classes(training.classes, reviewed))
     parts = [training]
 
@@ -105,7 +103,7 @@ def _read_labelled(
     rows, names = dataset.labelled_rows()
     labels = np.full(len(dataset), -1)
     labels[rows] = class_indices(names, training.classes, may_be_new=is_export(dataset))
-    part = without_oversampling(replace(part, labels=labels[part.rows]))
+    part = replace(part, labels=labels[part.rows])
     return part, part.cases[np.isin(part.rows[part.cases], rows)]
 
 

@@ -22,6 +22,10 @@ Digested = tuple[Dataset, Indices, Digests]
 _MANY_REPEATS = 0.05
 _BLOCK = 10  # So many different rows do not recur in order by chance, even among millions.
 _SHOWN = 3
+_FEWEST_DRAWN = 20
+_FEWEST_REPEATS = 0.25  # For each distinct row.
+_MOST_SHARED = 0.1
+_FAR_MORE = 10
 
 
 def find_copies(dataset: Dataset, schema: InputSchema, rows: Indices, digests: Digests) -> Indices:
@@ -42,6 +46,9 @@ def find_copies(dataset: Dataset, schema: InputSchema, rows: Indices, digests: D
     for find in (_by_block, _by_count):
         left = np.flatnonzero(originals == places)
         originals[left] = left[find(keys[left])]
+    left = np.flatnonzero(originals == places)
+    drawn = left[_is_oversampled(digests[left], _first_equal(labels)[left])]
+    originals[drawn] = keys[drawn]
     return originals
 
 
@@ -94,6 +101,33 @@ def _by_count(keys: Indices) -> Indices:
     too_many = k[low[k] ** 2 > (1 + 1 / k) * high[k - 1] * high[k + 1]]
     folds = np.where(np.isin(counts // times, too_many), counts, times)
     return _first_equal(key.tolist(), (rank_among_equals(keys) // folds[key]).tolist())
+
+
+def _is_oversampled(digests: Digests, labels: Indices) -> Flags:
+    """Flag the rows of each class that was drawn again at random.
+
+    Traffic repeats too, but some rows far more than others, and in every class. Where the columns
+    are merely coarse, the same rows also come under other labels.
+    """
+    rows = {label: np.unique(digests[labels == label], return_counts=True) for label in set(labels)}
+    drawn = []
+    for label, (distinct, counts) in rows.items():
+        repeats = counts.mean() - 1
+        is_even = counts.var() <= 2 * repeats  # A Poisson count's variance is its mean.
+        if len(distinct) < _FEWEST_DRAWN or repeats < _FEWEST_REPEATS or not is_even:
+            continue
+        is_shared = np.isin(distinct, digests[labels != label]).mean() > _MOST_SHARED
+        if not is_shared and any(_repeats_far_more(counts, other) for _, other in rows.values()):
+            drawn.append(label)
+    return np.isin(labels, drawn)
+
+
+def _repeats_far_more(counts: Indices, others: Indices) -> bool:
+    """Each counts one class's distinct rows. Neither class's size may explain the difference."""
+    by_row = counts.mean() - 1 > _FAR_MORE * (others.mean() - 1)
+    # The chance that two rows are equal. One more pair keeps a small class from showing none.
+    own, other = ((each @ (each - 1) + 2) / each.sum() ** 2 for each in (counts, others))
+    return bool(by_row and own > _FAR_MORE * other)
 
 
 def pair_copies(schema: InputSchema, known: Digests, digests: Digests) -> Indices:
