@@ -93,9 +93,9 @@ def decode(path: Path, content: bytes) -> str:
             return content.decode("utf-8-sig")
         # Only the lines that are not ASCII tell of the language, and there may be few of them.
         lines = b" ".join(line for line in content.splitlines() if not line.isascii())
-        # Nor does a sign such as £ among numbers, which would pass for a letter.
-        words = _WORD.findall(lines) if _FOREIGN_WORD.search(lines) else []
-        sample = b" ".join(dict.fromkeys(words))
+        # An accent or two do not, nor does a sign such as £ among numbers. They are Windows-1252.
+        is_telling = sum(byte > 127 for byte in set(lines)) > 2 and _FOREIGN_WORD.search(lines)
+        sample = b" ".join(dict.fromkeys(_WORD.findall(lines))) if is_telling else b""
     encoding = chardet.detect(
         sample,
         encoding_era=chardet.EncodingEra.MODERN_WEB,

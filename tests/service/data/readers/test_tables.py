@@ -354,3 +354,9 @@ def test_a_last_message_with_a_label_is_no_footer(write, last):
 def test_empty_lines_after_the_last_message_are_not_dropped_in_silence(write, caplog):
     assert texts(write("text\nhi\n\n")) == {"1": "hi"}
     assert "empty lines at the end" in caplog.text
+
+
+@pytest.mark.parametrize("word", ["café", "José", "naïve", "Città", "Ibáñez"])
+def test_an_accent_or_two_in_a_file_are_western(word):
+    text = "id,text\n" + "1,my order is late\n" * 300 + f"2,{word}\n"
+    assert decode(Path("rows.csv"), text.encode("cp1252")) == text
