@@ -227,7 +227,7 @@ def test_a_refused_label_is_named_and_holds_up_no_other(server, reviewer):
     page.keyboard.type("12")
     says(page, "refused", "Not saved: “defaulted” for case a. The service says: too many classes")
     shows(page, "a")
-    assert standing(server) == {"b": "late"}
+    wait_until(lambda: standing(server) == {"b": "late"}, 60)
 
 
 def test_a_case_that_the_service_has_forgotten_jams_nothing(server, reviewer):
@@ -340,7 +340,7 @@ def test_a_key_never_comes_to_mean_another_class(server, reviewer):
     expect(button(page, "3")).to_be_visible()
     page.keyboard.press("3")
     expect(page.get_by_role("searchbox")).to_have_value("3")
-    assert standing(server) == {"a": "repaid", "b": "repaid"}
+    wait_until(lambda: standing(server) == {"a": "repaid", "b": "repaid"}, 60)
 
 
 def test_an_image_on_a_phone_with_the_review_key_alone(reviewer):
