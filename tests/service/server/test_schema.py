@@ -20,21 +20,13 @@ CHECKS = (
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("bundle", "paths"),
-    # Left out: /v2/models/, since a drawn name gets only a 404. Few routes depend on the input.
-    [
-        (LOANS_BUNDLE, "^/(?!v2/models/)"),
-        (default_bundle_path(), "^/(predict|model|review/export)"),
-    ],
-    ids=["table", "images"],
-)
-def test_schemathesis_finds_nothing(bundle, paths, tmp_path, monkeypatch, caplog):
+@pytest.mark.parametrize("bundle", [LOANS_BUNDLE, default_bundle_path()], ids=["table", "images"])
+def test_schemathesis_finds_nothing(bundle, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(review_desk, "_WRITING_TIME", timedelta(0))  # Each drawn id would wait.
     command = [Path(sys.executable).with_name("schemathesis"), "run", "--checks", CHECKS]
     with served_here(bundle=bundle) as client:
         options = ["--seed", "0", "--max-examples", "40", "--suppress-health-check", "all"]
-        options += ["--include-path-regex", paths]
+        options += ["--exclude-path-regex", "^/v2/models/"]  # A drawn name gets only a 404.
         schema = str(client.base_url.join("openapi.json"))
         result = subprocess.run(
             [*command, *options, schema], cwd=tmp_path, capture_output=True, text=True
