@@ -23,7 +23,7 @@ from demur.selection.drift import drift, is_beyond_chance, risen_warnings, unfam
 
 # Fewer decisions often show a drift of 0.1 by chance alone.
 _DRIFT_DECISIONS = 200
-_COUNTING_SECONDS = 180
+_COUNTING_SECONDS = 60
 _QUICK_COUNT_SECONDS = 1
 _PATIENCE_SECONDS = 2
 _LONGEST_PAUSE_SECONDS = 300
@@ -152,7 +152,8 @@ class Monitor:
     async def _count(self) -> None:
         deployment, now = self._reconciler.deployment, datetime.now(UTC)
         await self._count_backlog()
-        counted = await self._storage.call(self._read, deployment, now, seconds=_COUNTING_SECONDS)
+        seconds = 3 * _COUNTING_SECONDS  # It makes three counts.
+        counted = await self._storage.call(self._read, deployment, now, seconds=seconds)
         self._counts, self._last_day, self._classes = counted
         self._counted_version = deployment.version
         self._counted_at, self._count_took = now, (datetime.now(UTC) - now).total_seconds()
