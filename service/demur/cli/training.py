@@ -65,7 +65,6 @@ def train(
         bool,
         Option(
             "--fine-tune",
-            metavar="",
             help="Train the image backbone or text encoder too.",
             rich_help_panel=_MODEL,
         ),
@@ -73,7 +72,6 @@ def train(
     int8: Annotated[
         bool | None,
         Option(
-            metavar="",
             help="Also store the frozen backbone or text encoder in 8 bits, which a CPU then runs.",
             show_default="on for transformers",
             rich_help_panel=_MODEL,
@@ -91,7 +89,6 @@ def train(
     trees: Annotated[
         bool,
         Option(
-            metavar="",
             help="For tables: add trees to the network. Without, a bundle is smaller and faster.",
             rich_help_panel=_MODEL,
         ),

@@ -8,6 +8,7 @@ from demur.base.errors import PolicyError
 from demur.client.endpoint import Endpoint, Steps, json_body
 from demur.contract.comparison import Reloaded
 from demur.contract.policy import Policy, PolicyState, PolicyUpdate, Reload
+from demur.contract.policy_flags import as_policy
 from demur.contract.prediction import ModelReply
 
 
@@ -43,12 +44,11 @@ def set_policy(
 ) -> Steps[PolicyState]:
     """Replace the policy whole. With `expected_version`, only if that is still in force."""
     how = {"author": author, "note": note, "expected_version": expected_version, "dry_run": dry_run}
-    if not isinstance(policy, Policy | Mapping):
-        raise PolicyError(f"a policy is a Policy or a dictionary, not {type(policy).__name__}")
-    misplaced = how.keys() & dict(policy)
+    fields = dict(policy if isinstance(policy, Mapping) else as_policy(policy))
+    misplaced = how.keys() & fields
     if misplaced:
         raise PolicyError(f"{min(misplaced)} is an argument of set_policy, not part of the policy")
-    body = json_body(PolicyUpdate, dict(policy) | how, PolicyError)
+    body = json_body(PolicyUpdate, fields | how, PolicyError)
     # A repeat would add to the history, and could undo a change that another has made meanwhile.
     return endpoint.ask("PUT", "/policy", PolicyState, body=body, repeatable=dry_run)
 
