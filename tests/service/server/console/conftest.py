@@ -44,6 +44,9 @@ def tab(browser):
             context.on("console", lambda m: m.type == "error" and faults.append(m.text))
             context.on("weberror", lambda event: faults.append(event.error.stack))
             context.on("request", lambda request: urls.append(request.url))
+            # Chromium takes a moment to begin intercepting, so a request could slip past a test's
+            # first route. This one matches nothing, and keeps interception on from the start.
+            context.route("nowhere", lambda route: route.fallback())
             page = context.new_page()
             page.home = str(server.base_url.join(prefix))
             yield page
