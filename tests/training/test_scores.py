@@ -102,6 +102,22 @@ def test_the_top_class_and_its_score_are_named_as_such(classes, tmp_path):
         wrapped(tmp_path, rows)
 
 
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda p: p.max(axis=1), "never below a half"),
+        (lambda p: np.log(p[:, 1]), "never above 0"),
+        (lambda p: np.where(np.arange(len(p)) % 10, p[:, 1], -1), "row 1 sum to -1"),
+    ],
+    ids=["the top class's", "logarithms", "with a mark for none"],
+)
+def test_a_lone_score_that_cannot_be_one_classs_is_refused(write, message, tmp_path):
+    labels, logits = scored(300, 0, ["0", "1"])
+    rows = rows_of(labels, write(softmax(logits, axis=1))[:, None], ["score"])
+    with pytest.raises(DataError, match=message):
+        wrapped(tmp_path, [row | {"best": f"LABEL_{row['label']}"} for row in rows])
+
+
 def test_a_prediction_beside_one_classs_score_does_no_harm(tmp_path):
     labels, logits = scored(300, 0, ["0", "1"])
     rows = rows_of(labels, softmax(logits, axis=1)[:, 1:], ["score"])

@@ -33,7 +33,8 @@ _FEW_CASES = 20  # Calibration gets three of them at most.
 _SHOWN = 8
 
 _ITEM = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*+)"|(-?\d++(?:\.\d++)?)""")
-_LIST = re.compile(rf"\[\s*(?:(?:{_ITEM.pattern})[,\s]*+)*\]")
+_ITEMS = rf"\s*(?:(?:{_ITEM.pattern})[,\s]*+)*"
+_LIST = re.compile(rf"\[{_ITEMS}\]|\((?=['\")]){_ITEMS}\)")
 _BETWEEN_LABELS = re.compile(r"\s?[#|;,]\s?")
 
 
@@ -68,8 +69,9 @@ def with_one_spelling(dataset: Dataset) -> Dataset:
     counts = Counter(filter(None, dataset.labels))
     way_out = f"If that is one class, pass --category {dataset.target}"
     _check_are_single(counts, counts, f"{dataset.path}: ", way_out)
-    usual: dict[str, str] = {}
-    spelt = {label: usual.setdefault(_loosen(label), label) for label, _ in counts.most_common()}
+    meaning = as_truth if _are_booleans(counts) else _loosen
+    usual: dict[object, str] = {}
+    spelt = {label: usual.setdefault(meaning(label), label) for label, _ in counts.most_common()}
     if others := [label for label in spelt if spelt[label] != label]:
         logger.warning(
             "Reading the labels %s as %s; --category %s keeps them apart",
@@ -78,11 +80,20 @@ def with_one_spelling(dataset: Dataset) -> Dataset:
     return replace(dataset, labels=[label and spelt[label] for label in dataset.labels])
 
 
+def _are_booleans(labels: Iterable[str]) -> bool:
+    """Each spelling has its opposite, unlike in T, F and N. Beside others, `on` is a command."""
+    spellings = set(map(_loosen, labels))
+    truths = Counter(map(as_truth, spellings))
+    return None not in truths and truths[True] == truths[False] and "on" not in spellings
+
+
 def _check_are_single(labels: Iterable[str], known: Collection[str], where: str, hint: str) -> None:
     alone = {_loosen(label).strip("[]{}") for label in known}
     for label in labels:
         parts = _BETWEEN_LABELS.split(_loosen(label).strip("[]{}"))
-        if _LIST.fullmatch(label) or (len(parts) > 1 and alone.issuperset(parts)):
+        # A class's name may hold a comma, but seldom a semicolon.
+        are_classes = alone.intersection(parts) if ";" in label else alone.issuperset(parts)
+        if _LIST.fullmatch(label) or (len(parts) > 1 and are_classes):
             raise DataError(
                 f"{where}{listing([label])} holds several labels, but only one is allowed for "
                 f"each input. {hint}"
@@ -125,12 +136,16 @@ def new_classes(labels: Sequence[str], classes: Sequence[str]) -> list[str]:
 def _match(label: str, classes: Sequence[str]) -> int:
     if label in classes:
         return classes.index(label)
-    respelt = [i for i, name in enumerate(classes) if _loosen(name) == _loosen(label)]
+    # To a model of 0 and 1, "yes" may be either.
+    is_clear = _loosen(label) in ("true", "false") or not any(map(is_number, classes))
+    meaning = as_truth if is_clear and _are_booleans(classes) else _loosen
+    respelt = [i for i, name in enumerate(classes) if meaning(name) == meaning(label)]
     return respelt[0] if len(respelt) == 1 else -1
 
 
 def _loosen(label: str) -> str:
-    return folded(label).casefold().removesuffix(".")
+    plain = folded(label).casefold().removesuffix(".")
+    return plain.removeprefix("+") if is_number(plain) else plain
 
 
 def find_classes(labels: Sequence[str], dataset: Dataset) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ import regex
 
 from demur.base.errors import DataError, listing, suggestion
 from demur.data import Dataset
+from demur.data.checks.groups import identifies_people
 from demur.data.encoding import OnFinding
 from demur.data.notation import date_columns, number_columns, share_of_dates, share_of_numbers
 from demur.inputs import InputSchema, TableSchema
@@ -240,6 +241,8 @@ def _flaw(column: Column, cells: list[Cell], dataset: Dataset) -> str | None:
         rises = len(cells) > _MANY_VALUES and all(a < b for a, b in pairwise(map(float, cells)))
         if counts_rows or rises or (is_named_id and distinct > rows / 2):
             return "it looks like a row id"
+    if identifies_people(column.name, cells):
+        return "it is an id, and what is learned of one would not hold for a new one"
     return None
 
 

@@ -54,6 +54,11 @@ def test_a_narrowed_schema_meets_other_rows_as_new(tmp_path):
         ("Customer No.", lambda n: n * 7919 % 10007, True),
         ("body mass index", lambda n: 18 + n * 7919 % 10007 / 500, False),
         ("salary", lambda n: n * 7919 % 10007, False),
+        ("patient", lambda n: n // 5, True),
+        ("patient_nbr", lambda n: n // 5, True),
+        ("CustomerID", lambda n: f"C{n // 5}", True),
+        ("patient_age", lambda n: n // 5, False),
+        ("subject", lambda n: "abcdefghijklmnopqrstuvwxyz"[n % 26], False),
     ],
 )
 def test_ids_are_told_from_measurements(tmp_path, name, value, is_left_out):
@@ -62,12 +67,12 @@ def test_ids_are_told_from_measurements(tmp_path, name, value, is_left_out):
 
 
 def test_doubtful_columns_are_used_and_named(tmp_path, capsys):
-    rows = [row | {"patient_id": row["id"] // 4} for row in loans(200)]
+    rows = [row | {"shop_id": row["id"] // 4} for row in loans(200)]
     rows[0]["job"] = "Clerk"
     schema, _ = infer(tmp_path, rows)
     findings = capsys.readouterr().out
-    assert "patient_id" in schema.names
-    assert "'patient_id' looks like an id that rows share" in findings
+    assert "shop_id" in schema.names
+    assert "'shop_id' looks like an id that rows share" in findings
     assert "'Clerk' in another case too, as one value" in findings
 
 

@@ -117,6 +117,21 @@ def test_a_window_that_misses_the_scan_is_warned_of():
     assert not ImageSchema(size=8).encode(usual).warnings
 
 
+def test_a_scan_that_is_blank_but_for_a_speck_is_warned_of():
+    speck = np.full((60, 60), 4000, np.uint16)
+    speck[0, 0] = 0
+    for blank in (dicom(speck, WindowCenter=500, WindowWidth=1000), dicom(0 * NOISE, "RGB")):
+        assert ImageSchema(size=8).encode(blank).warnings[0].code == "low_contrast"
+
+
+def test_pixels_in_floating_point_are_read():
+    file = pydicom.dcmread(io.BytesIO(dicom()))
+    del file.PixelData, file.BitsStored, file.HighBit, file.PixelRepresentation
+    file.BitsAllocated, file.FloatPixelData = 32, (RAMP / 4096).astype("<f4").tobytes()
+    file.save_as(content := io.BytesIO())
+    assert np.array_equal(decode(content.getvalue()), decode(dicom()))
+
+
 def test_a_file_without_its_preamble_or_meta_data_is_read():
     file = pydicom.dcmread(io.BytesIO(dicom()))
     file.preamble, file.file_meta = None, pydicom.dataset.FileMetaDataset()

@@ -49,8 +49,10 @@ def encode(text):
         "<header>" + PLAIN.replace("\n", "</header><footer>") + "</footer>",
         f"<small>{PLAIN}</small>",
         f"<!DOCTYPE html><html><body>{PLAIN}",
+        f'{PLAIN}<img width="1" src="seen.gif">',
+        "<main>" + PLAIN.replace("\n", "<hr>") + "</main>",
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_the_same_text_is_read_alike_in_any_form(text):
     assert (encode(text).digest, encode(text).warnings) == (encode(PLAIN).digest, ())

@@ -66,6 +66,7 @@ def match_classes(dataset: Dataset, offered: Sequence[str]) -> tuple[tuple[str, 
     if len(labels) == 2 and not found and set(map(as_truth, labels)) == {True, False}:
         plain = [name for name in numeric if re.fullmatch(_AFFIX, name_key(name))] or numeric
         if len(plain) == 1:
+            _check_reaches_both_classes(dataset, plain[0])
             found = {next(filter(as_truth, labels)): plain[0]}
             logger.info("Taking %r for the score of the class %r", plain[0], *found)
     lacking, names = [label for label in labels if label not in found], list(found.values())
@@ -104,6 +105,16 @@ def _check_is_not_top_class(
                 )
 
 
+def _check_reaches_both_classes(dataset: Dataset, name: str) -> None:
+    shares = _values(dataset, [NumberColumn.unfitted(name)])
+    low, high = np.nanmin(shares), np.nanmax(shares)
+    if 0.5 <= low <= high <= 1 or 50 <= low <= high <= 100:
+        raise DataError(
+            f"{dataset.path}: {name!r} is never below a half, as the predicted class's score is. "
+            "Give the score of one class, in a column named after it"
+        )
+
+
 def _column_of(label: str, names: Sequence[str]) -> str | None:
     """`fraud`, or else one such as `p_fraud`, `P(fraud)` or `fraud probability`."""
     own = re.escape(name_key(label))
@@ -125,8 +136,14 @@ def read_scale(dataset: Dataset, names: Sequence[str]) -> tuple[list[NumberColum
     fits = Scale(total).fits(scores)
     # A few stray values among probabilities are faults. But lone logits can pass for percentages.
     is_clear = fits.mean() >= _MOST and (len(names) > 1 or not is_percent or scores.max() > 50)
-    if not fits.all() and scores.min() < 0 and not is_clear:
+    is_mark = len(np.unique(scores[~fits])) == 1  # Such as -1 for no score.
+    if not fits.all() and scores.min() < 0 and not (is_clear or is_mark):
         total = None
+        if len(names) == 1 and scores.max() <= 0:
+            raise DataError(
+                f"{dataset.path}: {names[0]!r} is never above 0, as the logarithm of a probability "
+                "is. Give the probability itself"
+            )
     elif not fits.all():
         row = int(fits.argmin())
         shown = ", ".join(f"{score:g}" for score in scores[row, :_SHOWN])

@@ -20,10 +20,13 @@ NO_GROUPS = "none"  # For --group.
 _MIN_IDS = 20
 _ID_NAME = re.compile(
     r"(?i:(^|[^a-z])(id|uuid|guid|mrn|e-?mail)($|[^a-z])|[^a-z](no|nr|number|key)\.?$)|[a-z]I[dD]$"
-    r"|(?i:^(account|client|customer|member|patient|person|subject|user)[ _-]?(id|name|code)?$)"
+)
+_PERSON_NAME = re.compile(
+    r"(account|client|customer|member|patient|person|subject|user)"
+    r"[ _-]?(id|name|code|no\.?|nb?r|number)?|mrn"
 )
 _ROW_NUMBER_NAME = re.compile(r"index|unnamed: \d+")
-_CODE = re.compile(r"\S*[\d@]\S*")  # Such as P0042, a@b.org or a UUID.
+_CODE = re.compile(r"(?!\d\d?:\d\d)\S*[\d@]\S*")  # Such as P0042 or a@b.org, but not 12:30.
 _NOBODY = ("0", "-1", "unknown", "anonymous", "guest")
 
 Ids = list[str | None]
@@ -53,18 +56,27 @@ def grouped(dataset: Dataset, schema: InputSchema, *, ungrouped: bool = False) -
     return replace(dataset, group=name, groups=columns[name])
 
 
-def id_columns(dataset: Dataset, schema: InputSchema, *, or_index: bool = False) -> dict[str, Ids]:
-    """The ids among the columns that the model does not read.
-
-    With `or_index`, data without any has the row numbers that pandas wrote.
-    """
+def id_columns(dataset: Dataset, schema: InputSchema) -> dict[str, Ids]:
+    """The ids among the columns that the model does not read."""
     read = set(map(name_key, [dataset.target or "", *(each.name for each in columns_of(schema))]))
     left_out = {n: cells for n, cells in dataset.all_columns.items() if name_key(n) not in read}
     known = {name_key(dataset.group or ""), _group_key(schema)}
     names = [name for name in left_out if name_key(name) in known or _is_id(name, left_out[name])]
-    if or_index and not names:
-        names = [name for name in left_out if _ROW_NUMBER_NAME.fullmatch(name_key(name))]
     return {name: _as_ids(left_out[name]) for name in names}
+
+
+def index_columns(dataset: Dataset) -> dict[str, Ids]:
+    """The row numbers that pandas wrote."""
+    columns = dataset.all_columns.items()
+    return {n: _as_ids(cells) for n, cells in columns if _ROW_NUMBER_NAME.fullmatch(name_key(n))}
+
+
+def identifies_people(name: str, cells: Sequence[Cell]) -> bool:
+    """Whether it holds codes of patients, customers or the like, which a model would memorise."""
+    if not _PERSON_NAME.fullmatch(name_key(name)):
+        return False
+    ids = set(filter(None, _as_ids(cells)))
+    return len(ids) >= _MIN_IDS and all(map(_CODE.fullmatch, ids))
 
 
 def with_group(schema: InputSchema, dataset: Dataset) -> InputSchema:
@@ -85,7 +97,7 @@ def _is_id(name: str, cells: Sequence[Cell]) -> bool:
     distinct = set(cells) - {""}
     if len(distinct) < _MIN_IDS:
         return False
-    if _ID_NAME.search(name):
+    if _ID_NAME.search(name) or _PERSON_NAME.fullmatch(name_key(name)):
         return True
     if len(distinct) <= len(cells) / 2 or max(share_of_numbers(cells), share_of_dates(cells)) > 0.5:
         return False

@@ -12,7 +12,7 @@ import numpy as np
 from demur.base.arrays import Digests, Flags, Indices
 from demur.bundle.seen import find_known, rank_among_equals
 from demur.data import Dataset
-from demur.data.checks.groups import id_columns
+from demur.data.checks.groups import id_columns, index_columns
 from demur.data.encoding import OnFinding
 from demur.inputs import InputSchema
 
@@ -38,17 +38,20 @@ def find_copies(dataset: Dataset, schema: InputSchema, rows: Indices, digests: D
     places = np.arange(len(rows))
     if dataset.kind.repeats_are_copies or np.array_equal(keys, places):
         return keys
-    ids = [
-        [column[row] for row in rows.tolist()]
-        for column in id_columns(dataset, schema, or_index=True).values()
-    ]
-    originals = _by_id(keys, ids) if ids else places.copy()
-    for find in (_by_block, _by_count):
+    ids, index = (
+        [[column[row] for row in rows.tolist()] for column in columns.values()]
+        for columns in (id_columns(dataset, schema), index_columns(dataset))
+    )
+    originals = _by_id(keys, ids or index) if ids or index else places.copy()
+    # Resampling copies a row's ids with it, though it may renumber an index.
+    named = _first_equal(keys.tolist(), *ids)
+    for find, equal in ((_by_block, keys), (_by_count, named)):
         left = np.flatnonzero(originals == places)
-        originals[left] = left[find(keys[left])]
+        originals[left] = left[find(equal[left])]
     left = np.flatnonzero(originals == places)
-    drawn = left[_is_oversampled(digests[left], _first_equal(labels)[left])]
-    originals[drawn] = keys[drawn]
+    inputs = _first_equal(digests.tolist(), *ids)
+    drawn = left[_is_oversampled(inputs[left], _first_equal(labels)[left])]
+    originals[drawn] = named[drawn]
     return originals
 
 
@@ -103,20 +106,20 @@ def _by_count(keys: Indices) -> Indices:
     return _first_equal(key.tolist(), (rank_among_equals(keys) // folds[key]).tolist())
 
 
-def _is_oversampled(digests: Digests, labels: Indices) -> Flags:
+def _is_oversampled(inputs: Indices, labels: Indices) -> Flags:
     """Flag the rows of each class that was drawn again at random.
 
     Traffic repeats too, but some rows far more than others, and in every class. Where the columns
     are merely coarse, the same rows also come under other labels.
     """
-    rows = {label: np.unique(digests[labels == label], return_counts=True) for label in set(labels)}
+    rows = {label: np.unique(inputs[labels == label], return_counts=True) for label in set(labels)}
     drawn = []
     for label, (distinct, counts) in rows.items():
         repeats = counts.mean() - 1
         is_even = counts.var() <= 2 * repeats  # A Poisson count's variance is its mean.
         if len(distinct) < _FEWEST_DRAWN or repeats < _FEWEST_REPEATS or not is_even:
             continue
-        is_shared = np.isin(distinct, digests[labels != label]).mean() > _MOST_SHARED
+        is_shared = np.isin(distinct, inputs[labels != label]).mean() > _MOST_SHARED
         if not is_shared and any(_repeats_far_more(counts, other) for _, other in rows.values()):
             drawn.append(label)
     return np.isin(labels, drawn)

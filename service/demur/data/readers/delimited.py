@@ -81,7 +81,7 @@ def _parse(path: Path, text: str, delimiter: str) -> _Rows:
         logger.warning("%s has stray quotes; reading each line as one row", path)
         return lines
     if unclosed:
-        raise DataError(f"{path}: a quote near line {unclosed} is never closed")
+        raise DataError(f"{path}: a quote near line {unclosed} is never closed, or ends mid-cell")
     return rows
 
 

@@ -37,7 +37,10 @@ def read_folder(root: Path, part: Part | None, text_column: str = "text") -> Dat
         names = listing((str(path.relative_to(root)) for path in skipped), limit=5)
         logger.warning("Skipped %d hidden or non-image files: %s", len(skipped), names)
     if not cases:
-        raise DataError(f"{root} holds no image file ({', '.join(SUFFIXES)}) and no .txt file")
+        raise DataError(
+            f"{root} holds no image file ({', '.join(SUFFIXES)}) and no .txt file. For a table, "
+            "name its file"
+        )
     folders = [path.relative_to(root).parts[:-1] for path in cases]
     like_splits = sorted({f[0] for f in folders if f and _SPLIT_WORD.fullmatch(f[0])})
     if part and like_splits:

@@ -152,16 +152,22 @@ def _read_frame(frame: Frame) -> Grid:
 def _read_parquet(path: Path, parts: Sequence[Path]) -> Grid:
     import pyarrow.parquet
 
-    table = pyarrow.parquet.read_table(list(parts) or path)
+    dataset = pyarrow.parquet.ParquetDataset(list(parts) or path)
+    table, first = dataset.read(), dataset.fragments[0]
+    class_names = _class_names(first.physical_schema)
+    for other in dataset.fragments:
+        if _class_names(other.physical_schema) != class_names:
+            raise DataError(f"{first.path} and {other.path} number their classes differently")
     names = [name for name in table.column_names if not name.startswith("__index_level_")]
     # NumPy knows a single-precision 0.1 as 0.1, and Python as 0.10000000149.
     columns = (c.to_numpy() if c.type == "float" else c.to_pylist() for c in table.select(names))
-    return Grid(path, _rows(names, columns), class_names=_class_names(table.schema.metadata or {}))
+    return Grid(path, _rows(names, columns), class_names=class_names)
 
 
-def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+def _class_names(schema: Any) -> dict[str, list[str]]:
     """Hugging Face describes each column, or the items of its lists."""
-    features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = described.get("info", {}).get("features", {})
     items = {n: f[0] if isinstance(f, list) else f.get("feature", f) for n, f in features.items()}
     return {column: item["names"] for column, item in items.items() if "names" in item}
 

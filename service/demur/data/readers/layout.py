@@ -14,7 +14,13 @@ from demur.inputs.table.numbers import read_amount
 
 logger = logging.getLogger(__name__)
 
-_TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|average|mean)\s*:?", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt)\s*:?", re.IGNORECASE)
+# Anywhere but below the table, these may well be values.
+_SUMMARY = re.compile(rf"{_TOTAL.pattern}|(average|mean|count|gesamtergebnis)\s*:?", re.IGNORECASE)
+_ROW_COUNT = re.compile(
+    r"\(\d+ rows?( affected)?\)|\d+ rows? selected\."
+)  # As SQL shells print it.
+_SUMMARY_ROWS = 3
 _LONGEST_UNIT = 20
 _SAMPLE = 200
 
@@ -44,9 +50,13 @@ def split_header(path: Path, rows: list[Row], column: str | None) -> tuple[Row, 
 def numbered_cases(path: Path, names: Sequence[str], rows: list[Row]) -> dict[int, Row]:
     """Number the rows below a header from 1. One that is no case is left out, with its number."""
     width = _filled_width([names, *rows[:_SAMPLE]])
-    if width == 1:  # An empty row is an empty value, and no title or footer could be told.
-        end = max((at + 1 for at, row in enumerate(rows) if row), default=0)
-        if end < len(rows):
+    if width == 1:  # An empty row is an empty value, and most footers look like a value too.
+        filled = [at for at, row in enumerate(rows) if row]
+        has_footer = bool(filled and _ROW_COUNT.fullmatch(str(_leading(rows[filled[-1]]))))
+        end = max(filled[: len(filled) - has_footer], default=-1) + 1
+        if has_footer:
+            logger.warning("%s: skipped the footer %s", path, _quoted(rows[end:]))
+        elif end < len(rows):
             logger.warning('%s: empty lines at the end are no rows; write "" for one', path)
         return {n: row or [""] * len(names) for n, row in enumerate(rows[:end], start=1)}
     end = _footer_start(rows, width)
@@ -75,14 +85,18 @@ def _is_note(row: Row, width: int) -> bool:
 def _footer_start(rows: list[Row], width: int) -> int:
     """A footer is notes in words that follow an empty row, or that cannot be rows of the table."""
 
+    def above(at: int) -> list[Row]:
+        return [row for row in rows[max(0, at - _SAMPLE) : at] if len(row) >= width]
+
     def is_misfit(at: int) -> bool:
-        above = [row for row in rows[max(0, at - _SAMPLE) : at] if len(row) >= width]
-        return len(rows[at]) < width or _is_out_of_place(rows[at], above)
+        return len(rows[at]) < width or _is_out_of_place(rows[at], above(at))
 
     def may_belong(at: int) -> bool:
-        word = str(_leading(rows[at]))
-        is_odd = _is_note(rows[at], width) or _TOTAL.fullmatch(word) or is_misfit(at)
-        return bool(is_odd) and not read_amount(word)
+        row, word = rows[at], str(_leading(rows[at]))
+        if _begins_a_summary(word) or is_misfit(at):
+            return not read_amount(word)
+        is_known = word and any(each[0] == row[0] == word and each[-1] != "" for each in above(at))
+        return _is_note(row, width) and not is_known and not read_amount(word)
 
     start = len(rows)
     while start > max(1, len(rows) - HEADER_ROWS) and may_belong(start - 1):
@@ -90,10 +104,14 @@ def _footer_start(rows: list[Row], width: int) -> int:
     is_spaced = not all(map(count_filled, rows[max(0, start - 2) : start]))
     for at, row in enumerate(rows[start:], start):
         word, filled = str(_leading(row)), count_filled(row)
-        is_caption = filled == 2 and (word.endswith(":") or _TOTAL.fullmatch(word))
+        is_caption = filled == 2 and (word.endswith(":") or _begins_a_summary(word))
         if (not filled and not is_spaced) or ((filled == 1 or is_caption) and is_misfit(at)):
             return at
     return len(rows)
+
+
+def _begins_a_summary(text: str) -> bool:
+    return bool(_SUMMARY.fullmatch(text) or _SUMMARY.fullmatch(text.partition(" ")[0]))
 
 
 def _is_out_of_place(row: Row, above: list[Row]) -> bool:
@@ -104,6 +122,8 @@ def _is_out_of_place(row: Row, above: list[Row]) -> bool:
     for at, cell in filled.items():
         cells = [each[at] for each in above if len(each) >= len(row)]
         is_new = cell not in cells and len(cells) > 10 * len(set(cells))
+        if len(row) == 2 and len(filled) == 1:  # A new category may well lack one other value.
+            is_new = is_new and len(str(cell).split()) > max(len(str(c).split()) for c in cells)
         is_word = not is_missing_number(str(cell)) and not read_amount(str(cell))
         if is_new or (is_word and share_of_numbers(cells) > 0.5):
             return True
@@ -128,7 +148,9 @@ def _rows_that_are_no_cases(names: tuple[str, ...], rows: dict[int, Row]) -> dic
         return found
     if whole[0] == min(rows) and _holds_units(rows[whole[0]], of_numbers):
         found[whole[0]] = "units"
-    worded = [n for n in whole if _TOTAL.fullmatch(str(rows[n][0] or _leading(rows[n])))]
+    words = {n: str(rows[n][0] or _leading(rows[n])) for n in whole}
+    last = set(whole[-_SUMMARY_ROWS:])
+    worded = [n for n in whole if (_SUMMARY if n in last else _TOTAL).fullmatch(words[n])]
     is_category = len(worded) > max(2, len(rows) / 4)
     if not is_category and all(_holds_totals(rows[number], of_numbers) for number in worded):
         found |= dict.fromkeys(worded, "totals")

@@ -37,7 +37,7 @@ class DicomImage(ImageFile.ImageFile):
     """As with Pillow's own formats, the size is known before any pixel is decoded."""
 
     format = "DICOM"
-    is_flat = False  # Once loaded: whether its window leaves it next to no contrast.
+    is_flat = False  # Once loaded: whether it has next to no contrast.
 
     def _open(self) -> None:
         assert self.fp is not None

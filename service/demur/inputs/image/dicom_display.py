@@ -26,12 +26,20 @@ TAGS = (
 )
 _STRIP_PIXELS = 250_000
 _FEW_LEVELS = 32
+_SPECK = 0.001  # Of the pixels.
 
 Pixels = NDArray[np.uint8]
 
 
 def as_shown(stored: NDArray[Any], is_ycc: bool, file: Any) -> tuple[Pixels, bool]:
-    """Return 8-bit grey or RGB, and whether a window has left it next to no contrast."""
+    """Return 8-bit grey or RGB, and whether it has next to no contrast."""
+    pixels, misses_window = _shown(stored, is_ycc, file)
+    step = 1 + min(stored.shape[:2]) // 500
+    dark, light = np.quantile(pixels[::step, ::step], [_SPECK, 1 - _SPECK])
+    return pixels, misses_window or bool(light - dark < _FEW_LEVELS)
+
+
+def _shown(stored: NDArray[Any], is_ycc: bool, file: Any) -> tuple[Pixels, bool]:
     from pydicom.pixels import apply_color_lut, convert_color_space
 
     if file.PhotometricInterpretation == "PALETTE COLOR":
@@ -97,7 +105,7 @@ def _is_padding(values: NDArray[Any], file: Any) -> NDArray[np.bool_]:
 
 
 def _rescaled(values: Floats, tags: Any, file: Any) -> Floats:
-    if table := _table(tags.get("ModalityLUTSequence"), file, file.PixelRepresentation):
+    if table := _table(tags.get("ModalityLUTSequence"), file, file.get("PixelRepresentation")):
         entries, first, _ = table
         return _looked_up(values, entries, first)
     return values * (_first(tags, "RescaleSlope", 1) or 1) + _first(tags, "RescaleIntercept", 0)

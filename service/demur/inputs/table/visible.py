@@ -13,9 +13,10 @@ from demur.inputs.table.cells import composed
 _LONGEST = 1_000_000  # Styles and pictures may come before a message's first word.
 _BREAKS = defs.block_tags - {"del", "ins"} | {"br", "section", "article", "header", "footer"}
 _UNSEEN = ("head", "style", "script")
-# A message may well name a tag, so it takes one that is closed, a line break, or one that leads.
+# A message may well name a tag, so it takes one that is closed, leads, or never has an end.
 _MARKUP = re.compile(
-    rf"</({'|'.join(defs.tags - {'script', 'title'})})>|<br( [^<>]*|/)?>|^<(p|div|html|!doctype)\b",
+    rf"</({'|'.join(defs.tags - {'script', 'title'} | {'main'})})>|^<(p|div|html|!doctype)\b"
+    r"|<[bh]r( [^<>]*|/)?>|<img [^<>=]*=[^<>]*>",
     re.IGNORECASE,
 )
 _ENTITY = re.compile(r"&(#\d{1,7}|#x[\da-f]{1,6}|[a-z]{2,8}\d{0,2});", re.IGNORECASE)

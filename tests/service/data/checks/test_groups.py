@@ -43,6 +43,7 @@ def test_equal_rows_join_no_groups():
         ("region_id", [n % 4 for n in NUMBERS], False),
         ("duration", [n * 2 // 3 for n in NUMBERS], False),
         ("opened", [str(np.datetime64("2020-01-01") + n * 2 // 3) for n in NUMBERS], False),
+        ("time", [f"{n // 90}:{n * 2 // 3 % 60:02}" for n in NUMBERS], False),
         ("Unnamed: 0", [n % 200 for n in NUMBERS], False),
         (
             "user_id",

@@ -76,6 +76,16 @@ def test_equal_rows_with_equal_ids_are_copies(traffic, name):
         assert sorted(places[~found]) == sorted(set(places))
 
 
+@pytest.mark.parametrize("times", ["at random", "evenly"])
+def test_rows_with_ids_of_their_own_are_separate_cases_however_they_repeat(times):
+    digests, is_bot = draw("measurements", 0)
+    which = np.random.default_rng(0).integers(30, size=is_bot.sum())
+    digests[is_bot] = which if times == "at random" else np.arange(is_bot.sum()) // 5
+    assert copies(digests, is_bot).any()
+    assert copies(digests, is_bot, index=list(range(2000))).any()  # Resampling renumbers this.
+    assert not copies(digests, is_bot, order_id=list(range(2000))).any()
+
+
 def test_the_equal_rows_of_one_customer_are_separate_cases():
     digests, labels = draw("a few cells", 0)
     customers = np.random.default_rng(1).zipf(1.3, 2000).tolist()

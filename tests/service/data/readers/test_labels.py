@@ -41,6 +41,21 @@ def test_labels_that_differ_in_case_are_one_unless_they_must_stay_apart(tmp_path
     assert labels(path, category=["Label"]) == labels(path, classes=()) == spelt
 
 
+@pytest.mark.parametrize(
+    ("spelt", "meant"),
+    [("1 0 True False", "1 0 1 0"), ("yes no Y N", "yes no yes no"), ("1 -1 +1", "1 -1 1")],
+)
+def test_spellings_of_one_boolean_or_number_are_one_label(tmp_path, spelt, meant):
+    assert labels(table(tmp_path, *spelt.split())) == meant.split()
+    classes = meant.split()[:2]
+    assert [classes[at] for at in class_indices(spelt.split(), classes)] == meant.split()
+
+
+@pytest.mark.parametrize("classes", ["T F N", "yes no on off", "0 1 2 N Y"])
+def test_classes_that_only_look_like_booleans_stay_apart(tmp_path, classes):
+    assert labels(table(tmp_path, *classes.split())) == classes.split()
+
+
 def test_a_list_holds_one_label_or_none(tmp_path):
     assert labels(table(tmp_path, "['a']", "[]", '["b c"]', "[C#]")) == ["a", None, "b c", "[C#]"]
     (tmp_path / "t.jsonl").write_text('{"x": 1, "label": ["a"]}\n{"x": 2, "label": []}')
@@ -54,7 +69,9 @@ def test_a_label_in_a_list_is_the_same_as_outside_it(tmp_path):
     )
 
 
-@pytest.mark.parametrize("several", ["['a', 'b']", "['a' 'b']", "a#b", "b, a", "a|b", "{a,b}"])
+@pytest.mark.parametrize(
+    "several", ["['a', 'b']", "['a' 'b']", "a#b", "b, a", "a|b", "{a,b}", "('a', 'b')", "a;c"]
+)
 def test_several_labels_in_a_cell_are_refused(tmp_path, several):
     path = table(tmp_path, "a", "b", several)
     with pytest.raises(DataError, match="only one is allowed"):
@@ -109,3 +126,10 @@ def test_splits_of_parquet_may_be_folders(tmp_path, within):
     write_parquet(tmp_path / within / "test/0000.parquet", [1])
     assert labels(tmp_path) == ["bills", "post"]
     assert read_for_model(tmp_path, SCHEMA, labelled=True).labels == ["post"]
+
+
+def test_hugging_faces_files_must_number_their_classes_alike(tmp_path):
+    write_parquet(tmp_path / "a.parquet", [0, 1])
+    write_parquet(tmp_path / "b.parquet", [0, 1], NAMES | {"names": ["post", "bills"]})
+    with pytest.raises(DataError, match=r"a\.parquet and .*b\.parquet number their classes"):
+        labels(tmp_path)

@@ -360,3 +360,29 @@ def test_empty_lines_after_the_last_message_are_not_dropped_in_silence(write, ca
 def test_an_accent_or_two_in_a_file_are_western(word):
     text = "id,text\n" + "1,my order is late\n" * 300 + f"2,{word}\n"
     assert decode(Path("rows.csv"), text.encode("cp1252")) == text
+
+
+TOWNS = "town,size\n" + "".join(f"{('Bonn', 'Ulm')[n % 2]},{n}\n" for n in range(40))
+
+
+@pytest.mark.parametrize("last", ["Hull,", "Hull,\nBath,", ",\nBonn,\nUlm,", "\nBonn,"])
+def test_last_rows_that_lack_a_value_are_no_footer(write, last):
+    towns = [line.strip(",") for line in last.split() if line != ","]
+    assert read(write(f"{TOWNS}{last}\n"), "size").columns["town"][40:] == towns
+
+
+@pytest.mark.parametrize(
+    "footer", ["Count,40", "Total (40 rows),780", "Gesamtergebnis,780", "Average,19.5", "By Al,"]
+)
+def test_a_sum_or_a_phrase_below_a_few_categories_is_a_footer(write, footer):
+    assert len(read(write(f"{TOWNS}{footer}\n"), "size")) == 40
+
+
+@pytest.mark.parametrize("footer", ["(2 rows)", "\n(2 rows affected)", "\n2 rows selected.\n"])
+def test_a_databases_count_of_rows_is_no_message(write, footer):
+    assert texts(write(f"text\nhi\nbye\n{footer}\n")) == {"1": "hi", "2": "bye"}
+
+
+def test_a_review_that_says_average_is_no_row_of_totals(write):
+    half = "".join(f"fine {n},{n % 5},a\n" for n in range(20))
+    assert texts(write(f"text,stars,shop\n{half}Average,3,\n{half}"))["21"] == "Average"
