@@ -115,12 +115,13 @@ def _evidence(
     older = np.flatnonzero(is_audit[: complete[0] if len(complete) else 0])[-WINDOW_AUDITS:]
     pending = cases[cases > complete.max(initial=-1)][-NEWEST_CASES:]
     window = np.concatenate([older, complete, pending])
-    chosen = reviewed.select(window)
+    chosen, newest = reviewed.select(window), slice(max(0, now - NEWEST_DECISIONS), now)
     return Evidence(
         cases=replace(chosen, label=np.where(has_label[window], chosen.label, UNLABELLED)),
         certified=certified[window],
         audit_chance=chance[window],
         time=window.astype(np.float64),
-        recent=reviewed.select(slice(max(0, now - NEWEST_DECISIONS), now)),
+        recent=reviewed.select(newest),
+        recent_certified=certified[newest],
         complete_from=len(older),
     )

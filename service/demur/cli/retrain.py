@@ -104,6 +104,7 @@ def _compare(new: Path, served: Path, sample: Path, policy: Policy, device: Devi
         found = evaluate(new, sample, policy=policy, against=served, device=device)
     except PolicyError as error:
         logger.warning("The new model cannot be reloaded under the present policy: %s", error)
+        logger.info("For more cases to calibrate on, raise `demur policy --audit-rate` for a while")
         found = evaluate(new, sample, policy=usual, against=served, device=device)
         is_met = False
     print_evaluation(found, is_test=False)

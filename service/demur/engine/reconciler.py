@@ -187,7 +187,8 @@ class Reconciler:
             raise
         except DemurError as error:
             logger.warning("Not reloaded: %s", error)
-            await self._storage.call(self._keep_accepted, model, seconds=_COPY_SECONDS)
+            if not how.dry_run:
+                await self._storage.call(self._keep_accepted, model, seconds=_COPY_SECONDS)
             raise ReloadError(f"the model is unchanged: {error}") from error
         return Reloaded(**dict(state), comparison=comparison)
 

@@ -109,6 +109,8 @@ class Storage:
                     # Not to the end, so that room is made and erasure finished meanwhile.
                     if not await self._repeat(self.retention.expire):
                         due = time.monotonic() + pause
+                        if self.database.file:  # Or expired inputs stay until much is written.
+                            await self.call(self.database.file.clear_journal)
                 if self.database.file:
                     await self.call(self.database.file.tidy)
             if self._has_remains:

@@ -27,14 +27,18 @@ _FEWEST_CASES = 20
 
 def try_out(storage: Storage, serving: Deployment, candidate: Deployment) -> Comparison:
     """Raises PolicyError if the cases contradict a rate that the candidate would certify."""
-    recent = _recent(storage.cases.between(storage.retention.kept_since(), datetime.now(UTC)))
+    logged = storage.cases.between(storage.retention.kept_since(), datetime.now(UTC))
+    recent = _recent(logged)
     used_until = str(candidate.model.bundle.manifest.settings.get("reviewed_until", ""))
     later = [case for case in recent if case.decision_id > used_until]
     # A model that was retrained on these very cases has its certificate from them.
     is_renewed = len(later) < len(recent) and candidate.model.version != serving.model.version
     sample = _sample(storage, later, candidate.model, serving.model)
     if sample is None:
-        return Comparison(cases=0, verdict=_why_untried(recent), is_cleared=is_renewed)
+        # Labels that came after its retraining may show a change that it has not seen.
+        news = sum(case.is_reviewed for case in logged if case.decision_id > used_until)
+        is_cleared = is_renewed and news < _FEWEST_CASES
+        return Comparison(cases=0, verdict=_why_untried(recent, later), is_cleared=is_cleared)
 
     ours, theirs = sample
     task = Task(candidate.policy, candidate.model.bundle.calibration, candidate.model.classes)
@@ -56,7 +60,7 @@ def try_out(storage: Storage, serving: Deployment, candidate: Deployment) -> Com
         cases=len(ours),
         measures=measures,
         verdict=verdict(measures, candidate.policy),
-        is_cleared=is_met or (is_renewed and is_within),
+        is_cleared=bool(rates) and (is_met or (is_renewed and is_within)),
     )
 
 
@@ -71,12 +75,14 @@ def _recent(logged: Sequence[LoggedCase]) -> Sequence[LoggedCase]:
     return audited[places[0] : places[-1] + 1] if places else []
 
 
-def _why_untried(recent: Sequence[LoggedCase]) -> str:
+def _why_untried(recent: Sequence[LoggedCase], later: Sequence[LoggedCase]) -> str:
     if not recent:
         return (
             "It was not tried, for lack of labelled cases. That takes --keep-inputs, audits and "
             "their labels."
         )
+    if _weights(later) is None:
+        return "It was not tried, since that takes labels for both the referrals and the audits."
     return (
         "It was not tried, since too few labelled cases are left that it has neither learned from "
         "nor calibrated on."

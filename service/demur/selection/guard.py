@@ -205,6 +205,8 @@ class _Watch:
     def review(self, evidence: Evidence, last: Stance, level: float) -> Stance:
         limit, sample = self.limit.rate, self.limit.sample(evidence)
         alarm = alarm_sounds(sample, limit, level) if len(sample) else last.alarm
+        if self._is_miss and evidence.lacks_referrals and not alarm:
+            alarm = alarm_sounds(evidence.fewest_misses(self.limit.index), limit, level)
         long, short = (self._estimate(evidence, each) for each in (_LONG_MEMORY, _SHORT_MEMORY))
         excess = np.array([long.excess(limit), short.excess(limit)])
         bar = np.array(_ENGAGE_ON_MISSES if self._is_miss else _ENGAGE_ON_ERROR)
@@ -246,7 +248,7 @@ class _Watch:
         else:
             scores = evidence.recent.select(slice(-_DECISIONS * memory, None))
             weight = np.ones(len(scores))
-            certified = Rule(self._rule.threshold, self._rule.reviewed_classes).answers(scores)
+            certified = evidence.recent_certified[-_DECISIONS * memory :]
         return _Traffic(scores, weight, certified) if certified.any() else self.calibration
 
     def holding_back(self, share: float) -> tuple[float, ...]:

@@ -1,7 +1,7 @@
 """What the guard reads: a window of recent cases, and the sample of each rate that they hold."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 from zlib import crc32
@@ -22,7 +22,7 @@ LEAST_AUDITS = 30
 _RECENT_AUDITS = 200
 _IN_HAND = 5  # The audits that reviewers may be working on, while later ones are labelled.
 _MOST_OVERDUE = 0.05
-_LEAST_REFERRALS = 0.1  # The share that must be labelled, to tell how common a class is.
+_LEAST_REFERRALS = 0.1
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,8 @@ class Evidence:
     certified: Flags  # Whether the certified rule answers them.
     audit_chance: Floats  # With which each audit was drawn, and 0 for a referral.
     time: Floats
-    recent: Scores  # The newest decisions. Those that a miss limit referred count as unfamiliar.
+    recent: Scores  # The newest decisions.
+    recent_certified: Flags
     complete_from: int = 0  # Before this place there are audits alone.
     due: float = -math.inf  # An audit from before this time should have a label by now.
 
@@ -117,7 +118,7 @@ class Evidence:
         audit_share, referral_share = (
             each.mean() if len(each) else 1 for each in (audits, referrals)
         )
-        is_sampled = len(audits) and referral_share >= _LEAST_REFERRALS
+        is_sampled = len(audits) > 0 and referral_share > 0 and not self.lacks_referrals
         place = place[np.equal(self.cases.label[place], index) & is_sampled]
 
         is_audit = self.is_audit[place]
@@ -127,6 +128,19 @@ class Evidence:
         failed = is_audit & self.certified[place] & self.cases.wrong[place]
         weight = np.minimum(1, self._least_chance * audit_share / chance)
         return Sample(place, failed, weight, np.minimum(1, rate_then * audit_share / chance))
+
+    @cached_property
+    def lacks_referrals(self) -> bool:
+        """Whether too few of them have labels to tell how common a class is."""
+        span = slice(self.complete_from, np.flatnonzero(self.is_labelled).max(initial=-1) + 1)
+        referrals = self.is_labelled[span][~self.is_audit[span]]
+        return bool(referrals.sum() < _LEAST_REFERRALS * len(referrals))
+
+    def fewest_misses(self, index: int) -> Sample:
+        """As if each referral without a label were of the class, and no such audit were."""
+        label = np.where(self.is_audit, -1, index)
+        cases = replace(self.cases, label=np.where(self.is_labelled, self.cases.label, label))
+        return replace(self, cases=cases).misses(index)
 
     def ages(self, guarded_audits: float) -> Floats:
         """How many labelled audits came after each case. Guarded referrals count in part."""

@@ -65,6 +65,8 @@ def note(guard: GuardState, policy: Policy, evidence: Evidence | None) -> str:
         parts = [f"On recent cases, the certified rule does not keep {rates}."]
     if not policy.guard:
         parts.append("The guard is off, so nothing is held back.")
+    elif not guard.kept:
+        parts.append("The guard refers every input.")
     elif guard.held_back:
         parts.append(f"The guard refers {guard.held_back:.0%} of inputs beyond that rule.")
     if any(stance.reviewers_may_err for stance in engaged):
@@ -95,5 +97,5 @@ def _why_unwatched(guard: GuardState, policy: Policy, evidence: Evidence | None)
     if evidence and evidence.is_watched(min(stance.limit.rate for stance in guard.stances)):
         if all(len(stance.limit.sample(evidence)) for stance in guard.stances):
             return "Recent audits are above a limit, but too few to rule out chance."
-        return "A miss rate is unknown until its class is found among labelled audits or referrals."
+        return "A miss rate is unknown until referrals have labels too, and some name its class."
     return "Too few recent audits have labels to tell whether the certificate holds."

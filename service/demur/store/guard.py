@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
-from sqlalchemy import ColumnElement, Connection, Row, Select, exists, func, select
+from sqlalchemy import ColumnElement, Row, Select, exists, func, select
 
 from demur.contract.policy import PolicyChange
 from demur.contract.promise import Promise
@@ -131,45 +131,50 @@ class Guards:
                 query = query.where(id.in_(ids.order_by(id.desc()).limit(count)))
                 return connection.execute(query.order_by(id)).all()
 
-            last = self._last_labelled(connection)
+            last = connection.scalar(self._newest_labelled(1)) or ""
             complete = newest(labelled, WINDOW_CASES, is_case, ~is_repeat, id <= last)
+            audits = [row[5] is not None for row in complete if row[4]]
+            if 2 * sum(audits) < len(audits):  # A few outcomes came early, and most come late.
+                earlier = self._newest_labelled(WINDOW_CASES)
+                earlier = earlier.where(labels.c.decision_id < complete[0].decision_id)
+                query = labelled.where(id.in_(earlier.correlate(None))).order_by(id)
+                complete = [*connection.execute(query), *complete]
             first = complete[0].decision_id if complete else ""
             older = newest(labelled, WINDOW_AUDITS, is_audited, ~is_repeat, id < first)
             pending = newest(labelled, NEWEST_CASES, is_case, id > last)
             recent = newest(scores, NEWEST_DECISIONS)
 
         rows = [*older, *complete, *pending]
-        cases = _scores(rows, index, ("unfamiliar",), with_probabilities=with_probabilities)
+        cases = _scores(rows, index, with_probabilities=with_probabilities)
+        live = _scores(recent, index)
+        # Only cases keep their probabilities, so the reason tells what a miss limit referred.
+        is_possible_miss = np.array([row[2] == "possible_miss" for row in recent], np.bool_)
+        is_sure = Rule(rule.threshold, rule.reviewed_classes).answers(live)
         label = [UNLABELLED if row[5] is None else index.get(row[5], -1) for row in rows]
         return Evidence(
             cases=cases.labelled(label),
             certified=rule.answers(cases),
             audit_chance=np.array([row[4] or 0.0 for row in rows]),
             time=np.array([int(row[3][:14], 16) for row in rows]) / 1e6,
-            recent=_scores(recent, index, ("unfamiliar", "possible_miss")),
+            recent=live,
+            recent_certified=is_sure & ~is_possible_miss,
             complete_from=len(older),
             due=due.timestamp(),
         )
 
-    def _last_labelled(self, connection: Connection) -> str:
+    def _newest_labelled(self, count: int) -> Select[str]:
         is_of_case = exists().where(of_decision(labels), is_case, ~is_repeat)
         query = select(labels.c.decision_id).where(
             labels.c.name == self._name, labels.c.reviewed.is_not(None), is_of_case
         )
-        return connection.scalar(query.order_by(labels.c.decision_id.desc()).limit(1)) or ""
+        return query.order_by(labels.c.decision_id.desc()).limit(count)
 
 
-def _scores(
-    rows: _Rows,
-    index: dict[str, int],
-    set_aside: tuple[str, ...],
-    *,
-    with_probabilities: bool = False,
-) -> Scores:
+def _scores(rows: _Rows, index: dict[str, int], *, with_probabilities: bool = False) -> Scores:
     """Rows are read by place, which is many times quicker than by name."""
     predicted = np.array([index[row[0]] for row in rows], np.int64)
     u_score = np.nan_to_num(np.array([row[1] for row in rows], np.float64), nan=np.inf)
-    unfamiliar = np.array([row[2] in set_aside for row in rows], np.bool_)
+    unfamiliar = np.array([row[2] == "unfamiliar" for row in rows], np.bool_)
     absent = np.full(len(rows), np.nan)
     confidence, probabilities = absent, np.empty((len(rows), 0))
     if with_probabilities:

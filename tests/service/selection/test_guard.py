@@ -136,7 +136,7 @@ class Service:
     def look(self, due=-np.inf):
         cases = self.cases[0].join(self.cases)
         certified, time = self.rule.answers(cases), np.arange(len(cases), dtype=float)
-        evidence = Evidence(cases, certified, certified * 1.0, time, cases, due=due)
+        evidence = Evidence(cases, certified, certified * 1.0, time, cases, certified, due=due)
         self.state = self.guard.review(evidence, self.state)
         return self.state
 

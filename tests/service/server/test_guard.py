@@ -5,6 +5,9 @@ import random
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from datetime import UTC, datetime
+
+import pytest
 
 from demur.bundle import read_bundle, write_bundle
 from demur.store import guard
@@ -163,6 +166,50 @@ def test_repeats_push_no_label_out_of_the_window(monkeypatch):
     assert before["state"] == "holding"
 
 
+def test_an_early_outcome_pushes_no_older_label_out_of_the_window(database, monkeypatch):
+    for window in ("WINDOW_CASES", "WINDOW_AUDITS"):
+        monkeypatch.setattr(guard, window, 100)
+    with served_here(database) as client:
+        put(client)
+        old, new = traffic(client, 100), traffic(client, 400)
+        review(client, new[-5:])
+        review(client, old, error=0.6)
+        found = put(client)["promise"]
+    assert found["state"] == "tightened"
+    assert found["targets"][0]["audits"] > 50
+
+
+def test_what_a_miss_limit_refers_is_not_taken_for_drift():
+    with served_here(bundle=FRAUD_BUNDLE, coverage=0.8) as client:
+        client.put("/policy", json={"max_miss": {"fraud": 0.2}}).raise_for_status()
+        decisions = traffic(client, 400, payments)
+        client.get("/decisions")  # Which writes them.
+        served, storage = client.engine.deployment, client.engine.storage
+        evidence = guard.Guards(storage.database, storage.name).evidence(
+            served.model.version,
+            served.model.classes,
+            served.selection.rule,
+            datetime.now(UTC),
+            with_probabilities=True,
+        )
+    reasons = [each["reason"] for each in sorted(decisions, key=lambda each: each["decision_id"])]
+    assert "possible_miss" in reasons
+    assert evidence.recent.unfamiliar.tolist() == [each == "unfamiliar" for each in reasons]
+    assert evidence.recent_certified.tolist() == [each is None for each in reasons]
+
+
+def test_audits_alone_can_show_that_a_miss_rate_is_broken():
+    policy = {"max_miss": {"fraud": 0.2}, "audit_rate": 1, "guard": False}
+    with served_here(bundle=FRAUD_BUNDLE, coverage=0.8) as client:
+        client.put("/policy", json=policy).raise_for_status()
+        audits = [each for each in traffic(client, 400, payments) if each["audit"]]
+        send(client, [(each, each["prediction"]) for each in audits])
+        found = client.put("/policy", json=policy).json()["promise"]
+        assert (found["state"], "referrals have labels" in found["note"]) == ("unwatched", True)
+        send(client, [(each, "fraud") for each in audits])
+        assert becomes(client, "broken")["targets"][0]["alarm"]
+
+
 def test_without_the_guard_the_promise_is_broken_and_the_rule_stays():
     with serve(LOANS_BUNDLE) as client:
         put(client)
@@ -189,19 +236,43 @@ def test_a_miss_rate_is_guarded():
         )
 
 
-def test_doubt_carries_over_to_a_new_model_until_labels_clear_it(tmp_path):
+@pytest.fixture
+def current(tmp_path):
+    (tmp_path / "current").symlink_to(LOANS_BUNDLE)
+    return tmp_path / "current"
+
+
+def point_at_a_copy(link, **settings):
     bundle = read_bundle(LOANS_BUNDLE)
-    manifest = bundle.manifest.model_copy(update={"settings": {"seed": 1}})
-    write_bundle(replace(bundle, manifest=manifest), tmp_path / "next", lambda _: "")
-    current = tmp_path / "current"
-    current.symlink_to(LOANS_BUNDLE)
+    manifest = bundle.manifest.model_copy(update={"settings": settings})
+    write_bundle(replace(bundle, manifest=manifest), link.with_name("next"), lambda _: "")
+    link.unlink()
+    link.symlink_to(link.with_name("next"))
+
+
+@pytest.mark.parametrize("how", ["under a coverage", "with the referrals unlabelled"])
+def test_a_reload_that_tests_no_rate_clears_no_doubt(current, how):
+    with served_here(bundle=current, keep_inputs=True) as client:
+        put(client, max_error=0.12)
+        review(client, early := traffic(client, 50))
+        point_at_a_copy(current, reviewed_until=max(each["decision_id"] for each in early))
+        later, policy = traffic(client, 200), {"coverage": 0.8}
+        if how != "under a coverage":
+            later, policy = [each for each in later if each["audit"]], None
+        review(client, later, error=0.6)
+        becomes(client, "tightened")
+        reloaded = client.post("/model/reload", json={"policy": policy}).raise_for_status().json()
+        assert not reloaded["comparison"]["is_cleared"]
+        assert not put(client)["effective"]["certified"]
+
+
+def test_doubt_carries_over_to_a_new_model_until_labels_clear_it(current):
     with serve(current) as client:
         put(client)
         tighten(client)
-        current.unlink()
-        current.symlink_to(tmp_path / "next")
+        point_at_a_copy(current, seed=1)
         state = client.post("/model/reload").raise_for_status().json()
-        assert state["effective"]["model_version"] != bundle.version
+        assert state["effective"]["model_version"] != read_bundle(LOANS_BUNDLE).version
         assert (state["promise"]["state"], state["effective"]["certified"]) == ("tightened", False)
         decisions = traffic(client, 200)
         assert guarded(decisions) > 0.5

@@ -9,6 +9,7 @@ import pytest
 
 from demur import Client
 from demur.bundle import default_bundle_path, read_bundle, write_bundle
+from in_process import served_here
 from running import LOANS_BUNDLE, SAMPLES, STORED, decide, demur, logged, serve, wait_until
 from synthetic import loans
 
@@ -193,3 +194,13 @@ def test_a_dry_run_changes_nothing_and_a_reload_says_who_and_why(current):
         change = client.get("/policy/history").json()["changes"][-1]
         assert (change["version"], change["author"], change["note"]) == (2, "ana", "more shapes")
         assert change["effective"] == json.loads(trial.stdout)["effective"]
+
+
+def test_a_refused_dry_run_does_not_change_what_a_restart_serves(current, tmp_path):
+    database = f"sqlite:///{tmp_path}/db"
+    with served_here(database, bundle=current) as client:
+        point(current, SHAPES)
+        slip = {"dry_run": True, "policy": {"coverage": 0.5, "always_review": ["cirlce"]}}
+        assert client.post("/model/reload", json=slip).status_code == 422
+    with served_here(database, bundle=current) as client:
+        assert client.get("/model").json()["model_version"] == read_bundle(SHAPES).version

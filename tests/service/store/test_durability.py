@@ -254,3 +254,14 @@ def test_on_a_full_disk_the_service_starts_erases_and_takes_cases(tmp_path):
 
 if __name__ == "__main__":
     on_a_full_disk(sys.argv[1])
+
+
+def test_an_expired_input_leaves_the_files_of_a_quiet_service(tmp_path):
+    def is_on_disk():  # In another process, since closing the file here would drop SQLite's locks.
+        return subprocess.run(["grep", "-rq", "a secret job", tmp_path]).returncode == 0
+
+    settings = {"keep_inputs": True, "coverage": 0, "retention_days": 2 / 86_400}
+    with served_here(f"sqlite:///{tmp_path}/db", **settings) as client:
+        decide(client, [ROWS[0] | {"job": "a secret job"}])
+        assert is_on_disk()
+        wait_until(lambda: not is_on_disk(), 15)
