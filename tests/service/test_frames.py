@@ -12,7 +12,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import demur
-from demur import DemurError, Predictor
+from demur import DemurError, Policy, Predictor
 from running import LOANS_BUNDLE, SAMPLES
 from running import demur as command
 from synthetic import loans, write_csv
@@ -100,3 +100,7 @@ def test_an_evaluation_is_what_the_command_prints_and_shows_itself(tmp_path):
 def test_a_mistake_in_an_argument_raises_one_of_demurs_errors(predictor, mistake):
     with pytest.raises(DemurError):
         mistake(predictor)
+
+
+def test_a_policy_may_name_a_class_as_a_frame_holds_it():
+    assert Policy(max_miss={np.int64(2): 0.1, True: 0.2}).max_miss == {"2": 0.1, "true": 0.2}

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from numbers import Integral
 from operator import attrgetter
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     StrictBool,
@@ -51,6 +53,12 @@ def _is_off(value: object) -> bool:
     return not value
 
 
+def _spelt(label: object) -> object:
+    """In Python, a class may well be 1 or True."""
+    return str(label).lower() if isinstance(label, Integral) else label
+
+
+_Class = Annotated[str, BeforeValidator(_spelt)]
 _Rate = Annotated[_Number, Field(gt=0, lt=1)]
 _Cost = Annotated[_Number, Field(ge=0, le=1e15)]
 
@@ -62,7 +70,7 @@ class Costs(Closed):
 
     review: _Cost = Field(description="Of a referral.")
     error: _Cost = Field(description="Of a wrong answer.")
-    miss: dict[str, _Cost] = Field(
+    miss: dict[_Class, _Cost] = Field(
         default={},
         exclude_if=_is_off,
         description="Of a wrong answer on a true case of these classes, in place of `error`.",
@@ -100,7 +108,7 @@ class Policy(Closed):
     threshold: _Number | None = Field(
         default=None, ge=-1, le=1, exclude_if=_is_unset, description="The highest U-Score answered."
     )
-    max_miss: dict[str, _Rate] | None = Field(
+    max_miss: dict[_Class, _Rate] | None = Field(
         default=None,
         min_length=1,
         exclude_if=_is_unset,
