@@ -102,6 +102,7 @@ def test_a_team_with_a_hundred_labels_reaches_a_certificate(tmp_path, capsys):
     manifest = read_bundle(new).manifest
     assert (manifest.data["training"].rows, manifest.data["calibration"].rows) == (700, 600)
     assert manifest.settings["reviewed_until"] == max(labelled)
+    assert manifest.settings["calibrated_until"] == max(labelled)
     assert (manifest.settings["epochs"], manifest.input.names) == (3, ("text",))
     found = evaluate(new, pd.DataFrame(tickets(1000, seed=2)), policy={"max_error": 0.02})
     assert found.coverage > 0.9

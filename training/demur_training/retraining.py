@@ -105,7 +105,12 @@ def _change(weights: Floats, wrong: Flags, sizes: Floats) -> int:
 
 
 def retrain(
-    served: Manifest, paths: Paths, out: Path, *, reviewed_until: str, device: DeviceName
+    served: Manifest,
+    paths: Paths,
+    out: Path,
+    reviewed_until: str,
+    calibrated_until: str,
+    device: DeviceName,
 ) -> None:
     """Train with the served model's options, and on its columns, which are all that was kept."""
     from demur_training.pipeline import train_on  # Here, since a wrapped model needs no torch.
@@ -116,6 +121,7 @@ def retrain(
             "columns": tuple(column.name for column in columns),
             "text": tuple(column.name for column in columns if column.type == "text"),
             "reviewed_until": reviewed_until,
+            "calibrated_until": calibrated_until,
         }
     )
     for role, given in (("validation", paths.validation), ("unlabeled", paths.unlabeled)):

@@ -63,9 +63,15 @@ def retrain(
 
         cases = client.get_reviewed_cases(complete=True).cases
         recent, newest = retraining.recent_cases(cases, learns=learns)
-        until = (cases if learns else newest)[-1].decision_id
+        until = newest[-1].decision_id
         first, last = (f"{case.time:%Y-%m-%d %H:%M:%S}" for case in (newest[0], newest[-1]))
         logger.info("Calibrating on the reviewed cases from %s to %s UTC", first, last)
+        if later := sum(c.decision_id > until and c.weight != "complaint" for c in cases):
+            logger.warning(
+                "%d newer labelled cases cannot calibrate, since cases among them lack a label. "
+                "If the traffic has changed since, label those and retrain again",
+                later,
+            )
 
         def fetched(stem: str, some: Sequence[ReviewedCase]) -> Path:
             path = export_path(folder, stem, manifest.input)
@@ -85,7 +91,7 @@ def retrain(
             added = [*(add or ()), fetched("reviews", others)] if others else add or []
             paths = Paths(data, validation, unlabeled, tuple(added), calibration=sample)
             with needs_train_extra("demur retrain"):
-                retraining.retrain(manifest, paths, out, reviewed_until=until, device=device)
+                retraining.retrain(manifest, paths, out, cases[-1].decision_id, until, device)
         else:
             logger.info("The served model is wrapped, so it is only calibrated anew")
             calibration.calibrate_anew(served, sample, out, device=device, reviewed_until=until)

@@ -25,7 +25,9 @@ class Comparison(BaseModel):
     measures: dict[str, Difference] = {}
     verdict: str = Field(description="In words. It also says why there are no cases.")
     is_cleared: bool = Field(
-        default=False, description="Whether the cases show that it meets every rate of the policy."
+        default=False,
+        description="Whether the guard's doubt ends: the cases show that it meets every rate of "
+        "the policy, or it was calibrated on the newest.",
     )
 
 

@@ -112,6 +112,7 @@ class Engine:
             stack.callback(self.storage.database.close)
             for observer in self.observers:
                 await stack.enter_async_context(observer.running())
+            await self.reconciler.guard.catch_up()  # Stored labels may contradict the certificate.
             await stack.enter_async_context(in_background(*jobs))
             stack.enter_context(self._encoders)
             await stack.enter_async_context(self.batcher.running())

@@ -105,7 +105,7 @@ class GuardKeeper:
     ) -> None:
         model, now, started = certified.model, datetime.now(UTC), time.thread_time()
         evidence = self._guards.evidence(
-            model.version,
+            model.versions_with_its_scores,
             model.classes,
             certified.selection.rule,
             now - self._time_to_audit,
@@ -144,13 +144,21 @@ class GuardKeeper:
         if last and (last.model_version, last.policy_version) == in_force:
             guard, promise = last.guard, last.promise
         else:
-            guard = _carried_over(last, certified)
+            guard = self._own_trouble() or _carried_over(last, certified)
             promise = _promise(certified, self._stored, guard, last, None)
         is_stored = last and guard.ceilings and guard.ceilings == last.guard.ceilings
         number = last.number if last and is_stored else None
         self.deployment = replace(
             certified, guard_state=guard, guard_number=number, promise=promise
         )
+
+    def _own_trouble(self) -> GuardState | None:
+        """On a replica that awaits a new model, that one's state says nothing for the old one."""
+        certified = self._certified
+        is_waiting = certified.model.version != self._stored.effective.model_version
+        if is_waiting and self.deployment.guard_state.is_troubled:
+            return certified.guard.under_this_policy(self.deployment.guard_state)
+        return None
 
 
 def _carried_over(last: Standing | None, certified: Deployment) -> GuardState:

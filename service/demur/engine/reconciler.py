@@ -318,9 +318,7 @@ def _resume(stored: PolicyChange, model: LoadedModel) -> Deployment:
 def _follow(stored: PolicyChange, model: LoadedModel, step: int = 0) -> Deployment:
     """Derive a stored policy's rule for a model, as that version or, with a step, the next."""
     made_for = stored.effective.model_version
-    # Calibrating anew leaves the U-Scores as they were.
-    with_same_scores = model.version, model.bundle.manifest.settings.get("calibrated_from")
-    if stored.policy.threshold is not None and made_for not in with_same_scores:
+    if stored.policy.threshold is not None and made_for not in model.versions_with_its_scores:
         raise PolicyError(
             f"its threshold was set for model {made_for}, and means nothing to another"
         )

@@ -29,14 +29,16 @@ def try_out(storage: Storage, serving: Deployment, candidate: Deployment) -> Com
     """Raises PolicyError if the cases contradict a rate that the candidate would certify."""
     logged = storage.cases.between(storage.retention.kept_since(), datetime.now(UTC))
     recent = _recent(logged)
-    used_until = str(candidate.model.bundle.manifest.settings.get("reviewed_until", ""))
+    settings = candidate.model.bundle.manifest.settings
+    used_until = str(settings.get("reviewed_until", ""))
     later = [case for case in recent if case.decision_id > used_until]
     # A model that was retrained on these very cases has its certificate from them.
     is_renewed = len(later) < len(recent) and candidate.model.version != serving.model.version
     sample = _sample(storage, later, candidate.model, serving.model)
     if sample is None:
-        # Labels that came after its retraining may show a change that it has not seen.
-        news = sum(case.is_reviewed for case in logged if case.decision_id > used_until)
+        # Cases after those that it was calibrated on may show a change of the traffic.
+        calibrated_until = str(settings.get("calibrated_until", used_until))
+        news = sum(case.is_reviewed for case in logged if case.decision_id > calibrated_until)
         is_cleared = is_renewed and news < _FEWEST_CASES
         return Comparison(cases=0, verdict=_why_untried(recent, later), is_cleared=is_cleared)
 

@@ -24,6 +24,9 @@ class LoadedModel(Model):
     def __init__(self, bundle: Bundle, device: DeviceName, threads: int | None = None) -> None:
         self.bundle = bundle
         self.version = bundle.version
+        # Calibrating anew leaves the scores as they were.
+        origin = bundle.manifest.settings.get("calibrated_from", self.version)
+        self.versions_with_its_scores = self.version, str(origin)
         self.classes = bundle.manifest.classes
         self.schema = bundle.manifest.input
         seeded = np.random.default_rng(0)

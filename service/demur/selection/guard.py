@@ -39,7 +39,6 @@ _RISES = (1.5, 3, 6)  # Of the odds of a failure, which the alarm looks for.
 _LEAST_LABELS = 10
 _LONG_MEMORY, _SHORT_MEMORY = 100, 6  # In audits. A label's weight falls by a factor of e in each.
 _DECISIONS, _INPUTS = 10, 100  # Of traffic for each audit of memory: as logged, or as cases tell.
-_GUARDED_AUDITS = 2  # How much older a guarded referral makes the past, in units of the audit rate.
 # Standard errors above the limit, by the long memory and by the short, which has more chances to be
 # high by luck. A miss rate rests on fewer cases, so its estimate has longer tails.
 _ENGAGE_ON_ERROR, _ENGAGE_ON_MISSES, _LET_GO = (3.4, 3.8), (3.5, 6.5), -1.0
@@ -251,21 +250,22 @@ class _Watch:
             certified = evidence.recent_certified[-_DECISIONS * memory :]
         return _Traffic(scores, weight, certified) if certified.any() else self.calibration
 
-    def holding_back(self, share: float) -> tuple[float, ...]:
-        """Return the ceilings that refer this share of the answers in calibration."""
+    def in_doubt(self, share: float, since: float) -> Stance:
+        """Return the stance that keeps this share of the answers in calibration."""
         cases = self.calibration
         scores = np.sort(self.limit.score(cases.scores)[cases.certified])
-        kept = int(len(scores) * (1 - share))
+        kept = int(len(scores) * share)
         ceilings = np.full(self._class_count, ANSWER_NONE)
         if kept:
             ceilings[:] = scores[kept - 1]
         if self._is_miss:
             ceilings[self.limit.index] = ANSWER_ALL
-        return tuple(ceilings.tolist()) if share else ()
+        held = tuple(ceilings.tolist()) if share < 1 else ()
+        return Stance(self.limit, held, engaged=True, doubt_since=since)
 
     def _estimate(self, evidence: Evidence, memory: int) -> _Estimate:
         """Referrals count unweighted, since who gets a label depends on the scores alone."""
-        age = evidence.ages(_GUARDED_AUDITS) / memory
+        age = evidence.ages / memory
         which = np.flatnonzero(evidence.teaches & (age < 4))
         cases = evidence.cases.select(which)
         design = self._design(cases, evidence.certified[which])
@@ -366,6 +366,9 @@ class Guard:
     def under_this_policy(self, last: GuardState) -> GuardState:
         """Return a state of the same model, as it stands until the labels are read again."""
         earlier = {stance.limit.label: stance for stance in last.stances}
+        if doubts := [each.doubt_since for each in last.stances if each.doubt_since is not None]:
+            for watch in self._watches:  # It is doubt of the model, whatever its limits.
+                earlier.setdefault(watch.limit.label, watch.in_doubt(last.kept, max(doubts)))
         stances = tuple(
             replace(earlier.get(limit.label, Stance(limit)), limit=limit) for limit in self._limits
         )
@@ -380,13 +383,12 @@ class Guard:
 
     def inherit(self, last: GuardState, now: float) -> GuardState:
         """Return the state of a new model, which holds back as much as the last one did."""
-        doubted = {stance.limit.label for stance in last.stances if stance.engaged}
-        if not (last.is_troubled and doubted & {limit.label for limit in self._limits}):
+        if not (last.is_troubled and any(stance.engaged for stance in last.stances)):
             return self.under_this_policy(GuardState())
+        calm = {stance.limit.label for stance in last.stances if not stance.engaged}
         stances = tuple(
-            Stance(watch.limit, watch.holding_back(1 - last.kept), engaged=True, doubt_since=now)
+            Stance(watch.limit) if watch.limit.label in calm else watch.in_doubt(last.kept, now)
             for watch in self._watches
-            if watch.limit.label in doubted
         )
         return self.under_this_policy(replace(last, stances=stances, labels=0))
 
@@ -416,4 +418,5 @@ class Guard:
             return "tightened" if self._policy.guard and not is_excused else "broken"
         is_watched = self._policy.audit_rate and evidence.is_watched(min(r for _, r in samples))
         has_samples = all(len(sample) for sample, _ in samples)
-        return "holding" if is_watched and has_samples and not looks_high else "unwatched"
+        may_be_high = looks_high or any(each.may_be_hidden(evidence) for each in self._limits)
+        return "holding" if is_watched and has_samples and not may_be_high else "unwatched"

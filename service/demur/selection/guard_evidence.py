@@ -23,6 +23,7 @@ _RECENT_AUDITS = 200
 _IN_HAND = 5  # The audits that reviewers may be working on, while later ones are labelled.
 _MOST_OVERDUE = 0.05
 _LEAST_REFERRALS = 0.1
+_GUARDED_AUDITS = 2  # How much older a guarded referral makes the past, in units of the audit rate.
 
 
 @dataclass(frozen=True)
@@ -142,9 +143,18 @@ class Evidence:
         cases = replace(self.cases, label=np.where(self.is_labelled, self.cases.label, label))
         return replace(self, cases=cases).misses(index)
 
-    def ages(self, guarded_audits: float) -> Floats:
+    def with_overdue_failed(self, index: int) -> Self:
+        """As if the overdue audits were of this class, which for -1 makes each wrong."""
+        due = np.flatnonzero(self.is_audit & self.is_labelled | self._is_overdue)
+        past = due[: -4 * _IN_HAND]  # Reviewers may be working on the newest.
+        label = self.cases.label.copy()
+        label[past[self._is_overdue[past]]] = index
+        return replace(self, cases=replace(self.cases, label=label))
+
+    @cached_property
+    def ages(self) -> Floats:
         """How many labelled audits came after each case. Guarded referrals count in part."""
-        ticks = np.where(self.is_audit, 1, min(1, guarded_audits * self._least_chance))
+        ticks = np.where(self.is_audit, 1, min(1, _GUARDED_AUDITS * self._least_chance))
         ticks *= self.is_labelled & self.certified
         ages: Floats = ticks.sum() - ticks.cumsum()
         return ages
@@ -170,11 +180,17 @@ class Evidence:
     @cached_property
     def has_gaps(self) -> bool:
         """Whether many recent audits are overdue: late, or passed over, perhaps for a reason."""
-        audits = np.flatnonzero(self.is_audit)
-        is_labelled = self.is_labelled[audits]
-        is_due = (audits <= audits[is_labelled].max(initial=-1)) | (self.time[audits] < self.due)
-        is_overdue = ~is_labelled[is_due][-_RECENT_AUDITS:]
+        # By age too, since no audits come while the guard refers everything.
+        is_due = self.is_audit & (self.is_labelled | self._is_overdue)
+        is_overdue = self._is_overdue[is_due & (self.ages < _RECENT_AUDITS)][-_RECENT_AUDITS:]
         return bool(is_overdue.sum() > _IN_HAND + _MOST_OVERDUE * len(is_overdue))
+
+    @cached_property
+    def _is_overdue(self) -> Flags:
+        last = np.flatnonzero(self.is_audit & self.is_labelled).max(initial=-1)
+        is_due = (np.arange(len(self.cases)) < last) | (self.time < self.due)
+        is_overdue: Flags = self.is_audit & is_due & ~self.is_labelled
+        return is_overdue
 
     @cached_property
     def _least_chance(self) -> float:

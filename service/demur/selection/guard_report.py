@@ -31,6 +31,7 @@ def audited_target(stance: Stance, evidence: Evidence | None) -> PromisedTarget:
     if evidence is None or not len(sample := limit.sample(evidence)):
         return target
     recent = _span(sample.recent(limit.rate), evidence)
+    recent.upper = max(recent.upper, limit.worst_sample(evidence).interval()[1])
     worth = np.cumsum(sample.audits)
     count = int(np.clip(worth[-1] // _SPAN_AUDITS, 1, _MOST_SPANS))
     ends = np.searchsorted(worth, worth[-1] * np.arange(1, count) / count) + 1
@@ -92,7 +93,7 @@ def _name(stance: Stance) -> str:
 def _why_unwatched(guard: GuardState, policy: Policy, evidence: Evidence | None) -> str:
     if not policy.audit_rate:
         return "No answers are audited, so nothing checks the certificate. Set an audit rate."
-    if evidence and evidence.has_gaps:
+    if evidence and (evidence.has_gaps or any(e.may_be_hidden(evidence) for e in guard.limits)):
         return "Audits are late or were passed over, and they may be the wrong ones. Label them."
     if evidence and evidence.is_watched(min(stance.limit.rate for stance in guard.stances)):
         if all(len(stance.limit.sample(evidence)) for stance in guard.stances):

@@ -32,6 +32,17 @@ class Promised:
     def sample(self, evidence: Evidence) -> Sample:
         return evidence.errors if self.label is None else evidence.misses(self.index)
 
+    def worst_sample(self, evidence: Evidence) -> Sample:
+        """The recent cases, were every overdue audit a failure."""
+        return self.sample(evidence.with_overdue_failed(self.index)).recent(self.rate)
+
+    def may_be_hidden(self, evidence: Evidence) -> bool:
+        """Whether overdue audits could break the limit, and make up half of it by themselves."""
+        known, worst = self.sample(evidence).recent(self.rate), self.worst_sample(evidence)
+        if not (len(known) and len(worst)):
+            return False
+        return worst.rate > max(self.rate, known.rate + self.rate / 2)
+
 
 @dataclass(frozen=True)
 class Stance:

@@ -14,6 +14,7 @@ import numpy as np
 
 from demur.base.arrays import Floats, Indices
 from demur.contract.review import Mark
+from demur.selection.bounds import lower_bound
 
 # Of a period's cases, for its complete span to stand for it without being asked for.
 _LEAST_SHARE = 0.9
@@ -39,14 +40,26 @@ def complete_span(cases: Sequence[LoggedCase]) -> range:
     is picked for its length. So a run's first cases, ten for each other run, only qualify it, and
     the span is the rest. Those played no part in the choice.
     """
+    may_be_erased = not _erasures_pick_errors(cases)
     runs, start = [], 0
-    for is_fair, group in groupby(c.is_reviewed and not c.is_of_unaudited_time for c in cases):
+    for is_fair, group in groupby(
+        case.is_reviewed and not case.is_of_unaudited_time and (case.has_input or may_be_erased)
+        for case in cases
+    ):
         run = range(start, start + len(list(group)))
         start = run.stop
         if is_fair:
             runs.append(run)
     qualifying = _CASES_FOR_EACH_GAP * (len(runs) - 1)
     return next((run[qualifying:] for run in reversed(runs) if len(run) > qualifying), range(0))
+
+
+def _erasures_pick_errors(cases: Sequence[LoggedCase]) -> bool:
+    """Those who got a wrong answer may well be the ones who ask to be forgotten."""
+    reviewed = [case for case in cases if case.is_reviewed]
+    wrong = np.array([case.label != case.best_candidate for case in reviewed], np.bool_)
+    erased = wrong[[not case.has_input for case in reviewed]]
+    return bool(erased.sum() > 2 and lower_bound(erased.sum(), len(erased), 0.01) > wrong.mean())
 
 
 def weights(cases: Sequence[LoggedCase], span: range, *, is_asked_for: bool) -> list[float | Mark]:

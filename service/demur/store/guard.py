@@ -105,7 +105,7 @@ class Guards:
 
     def evidence(
         self,
-        model_version: str,
+        model_versions: Sequence[str],
         classes: Sequence[str],
         rule: Rule,
         due: datetime,
@@ -115,7 +115,9 @@ class Guards:
         """Read the window. Repeats apart, each query takes a bounded number of rows."""
         id, index = decisions.c.decision_id, {label: i for i, label in enumerate(classes)}
         scores = select(decisions.c.best_candidate, decisions.c.u_score, decisions.c.reason).where(
-            decisions.c.name == self._name, decisions.c.model_version == model_version, ~is_repeat
+            decisions.c.name == self._name,
+            decisions.c.model_version.in_(model_versions),
+            ~is_repeat,
         )
         labelled = scores.select_from(with_labels)
         labelled = labelled.add_columns(id, decisions.c.audit_probability, labels.c.reviewed)

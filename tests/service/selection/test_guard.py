@@ -124,7 +124,7 @@ class Service:
         calibration, _ = draw(self.random, 2000)
         self.rule = resolve(Task(ERROR, calibration, CLASSES)).rule
         self.guard, self.state = Guard(ERROR, self.rule, calibration, CLASSES), GuardState()
-        self.cases = []
+        self.cases, self.audited = [], np.inf
 
     def serve(self, count, *, error=0.0, missing=0.0):
         cases, _ = draw(self.random, count)
@@ -136,7 +136,8 @@ class Service:
     def look(self, due=-np.inf):
         cases = self.cases[0].join(self.cases)
         certified, time = self.rule.answers(cases), np.arange(len(cases), dtype=float)
-        evidence = Evidence(cases, certified, certified * 1.0, time, cases, certified, due=due)
+        chance = 1.0 * (certified & (time < self.audited))
+        evidence = Evidence(cases, certified, chance, time, cases, certified, due=due)
         self.state = self.guard.review(evidence, self.state)
         return self.state
 
@@ -164,3 +165,11 @@ def test_labels_that_expire_leave_the_rule_as_it_was():
     service.cases.clear()
     after = service.serve(0)
     assert (after.state, after.ceilings) == ("tightened", tightened.ceilings)
+
+
+def test_old_gaps_do_not_keep_a_guard_that_refers_everything_from_letting_go():
+    service = Service()
+    service.serve(200, missing=0.3)
+    assert service.serve(200, error=0.9).kept < 0.1
+    service.audited = 400  # No answers, so no audits.
+    assert service.serve(3000).kept > 0.9

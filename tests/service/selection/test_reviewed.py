@@ -35,3 +35,15 @@ def test_no_bound_gains_from_reviewers_who_skip_the_wrong_answers(error):
             too_low[way] += right > 0 and beta.ppf(0.95, 1, right) < error
     assert too_low["span"] <= 0.07 * 300
     assert too_low["longest"] > 0.07 * 300
+
+
+def test_erasures_break_a_span_only_if_they_pick_the_wrong_answers():
+    def erased(places):
+        return [
+            LoggedCase("", None, "", "ab"[n % 10 == 0], None, "a", True, n not in places, False)
+            for n in range(1000)
+        ]
+
+    for places in ({500}, {500, 510}, set(range(0, 1000, 7))):
+        assert complete_span(erased(places)) == range(1000)
+    assert not complete_span(erased(set(range(0, 1000, 10))))

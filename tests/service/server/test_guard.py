@@ -1,8 +1,10 @@
 """The guard in real servers. The tests play the reviewers, and so choose the error."""
 
+import asyncio
 import itertools
 import random
 import sqlite3
+import time
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -10,6 +12,7 @@ from datetime import UTC, datetime
 import pytest
 
 from demur.bundle import read_bundle, write_bundle
+from demur.engine.guard import GuardKeeper
 from demur.store import guard
 from in_process import served_here
 from running import FRAUD_BUNDLE, LOANS_BUNDLE, decide, serve, wait_until
@@ -141,6 +144,19 @@ def test_complaints_do_not_count_and_corrections_do():
         becomes(client, "holding")
 
 
+def test_a_few_audits_that_were_passed_over_count_against_a_low_limit():
+    with served_here() as client:
+        put(client, max_error=0.05)
+        audits = [each for each in traffic(client, 700) if each["audit"]]
+        audits.sort(key=lambda each: each["decision_id"])
+        review(client, [each for place, each in enumerate(audits) if place % 14])
+        found = put(client, max_error=0.05)["promise"]
+        assert (found["state"], "passed over" in found["note"]) == ("unwatched", True)
+        assert found["targets"][0]["upper"] > 0.05
+        review(client, audits)
+        assert put(client, max_error=0.05)["promise"]["state"] == "holding"
+
+
 def test_repeats_do_not_count():
     with serve(LOANS_BUNDLE) as client:
         put(client)
@@ -186,7 +202,7 @@ def test_what_a_miss_limit_refers_is_not_taken_for_drift():
         client.get("/decisions")  # Which writes them.
         served, storage = client.engine.deployment, client.engine.storage
         evidence = guard.Guards(storage.database, storage.name).evidence(
-            served.model.version,
+            [served.model.version],
             served.model.classes,
             served.selection.rule,
             datetime.now(UTC),
@@ -250,6 +266,36 @@ def point_at_a_copy(link, **settings):
     link.symlink_to(link.with_name("next"))
 
 
+def test_a_model_that_was_calibrated_before_the_trouble_is_not_cleared(current):
+    with served_here(bundle=current, keep_inputs=True) as client:
+        put(client)
+        review(client, early := traffic(client, 50))
+        calibrated, learned = (max(d["decision_id"] for d in e) for e in (early, tighten(client)))
+        point_at_a_copy(current, reviewed_until=learned, calibrated_until=calibrated)
+        assert not client.post("/model/reload").json()["effective"]["certified"]
+
+
+def test_late_labels_count_for_a_model_that_was_only_calibrated_anew(current):
+    with served_here(bundle=current) as client:
+        put(client)
+        decisions = traffic(client, 200)
+        point_at_a_copy(current, calibrated_from=read_bundle(LOANS_BUNDLE).version)
+        client.post("/model/reload").raise_for_status()
+        review(client, decisions, error=0.6)
+        assert put(client)["promise"]["state"] == "tightened"
+
+
+def test_inherited_doubt_outlives_a_change_to_another_kind_of_limit(current):
+    with served_here(bundle=current) as client:
+        put(client)
+        tighten(client)
+        point_at_a_copy(current, seed=1)
+        client.post("/model/reload").raise_for_status()
+        client.put("/policy", json={"max_miss": {"defaulted": 0.3}}).raise_for_status()
+        assert not put(client)["effective"]["certified"]
+        assert guarded(traffic(client, 200)) > 0.5
+
+
 @pytest.mark.parametrize("how", ["under a coverage", "with the referrals unlabelled"])
 def test_a_reload_that_tests_no_rate_clears_no_doubt(current, how):
     with served_here(bundle=current, keep_inputs=True) as client:
@@ -280,3 +326,28 @@ def test_doubt_carries_over_to_a_new_model_until_labels_clear_it(current):
         wait_until(
             lambda: review(client, traffic(client, 100)) or promise(client)["state"] == "holding"
         )
+
+
+def test_a_replica_stays_guarded_until_the_new_model_reaches_it(current, tmp_path):
+    shared = {"database": f"sqlite:///{tmp_path}/db", "name": "shared", "keep_inputs": True}
+    with served_here(bundle=current, **shared) as first, served_here(**shared) as late:
+        put(first)
+        newest = max(each["decision_id"] for each in tighten(first))
+        wait_until(lambda: promise(late))
+        becomes(late, "tightened")
+        point_at_a_copy(current, reviewed_until=newest)
+        state = first.post("/model/reload").raise_for_status().json()
+        assert state["effective"]["certified"]
+        wait_until(lambda: late.get("/policy").json()["version"] == state["version"])
+        time.sleep(1)  # For it to read the guard's stored state.
+        assert not late.get("/policy").json()["effective"]["certified"]
+        assert guarded(traffic(late, 200)) > 0.5
+
+
+def test_labels_are_read_before_the_first_answer(tmp_path, monkeypatch):
+    monkeypatch.setattr(GuardKeeper, "follow", lambda _: asyncio.Event().wait())
+    with served_here(f"sqlite:///{tmp_path}/db") as client:
+        put(client)
+        review(client, traffic(client, 200), error=0.6)
+    with served_here(f"sqlite:///{tmp_path}/db") as client:
+        assert promise(client)["state"] == "tightened"

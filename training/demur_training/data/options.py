@@ -57,9 +57,10 @@ class TrainingOptions(Options):
     trees: bool = True
     method: str = "revar"
     epochs: int | None = Field(default=None, ge=1)
-    # Set by retraining: the served model's columns, and the newest decision that was used.
+    # Set by retraining: the served model's columns, and the newest decisions that were used.
     columns: Names = Field(default=(), exclude=True)
     reviewed_until: str | None = Field(default=None, exclude_if=operator.not_)
+    calibrated_until: str | None = Field(default=None, exclude_if=operator.not_)
 
 
 def as_path(name: str, value: object) -> Path:
