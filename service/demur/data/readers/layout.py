@@ -1,6 +1,7 @@
 """Find the table in a sheet that was laid out for people, with titles, totals and footers."""
 
 import logging
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -154,7 +155,21 @@ def _rows_that_are_no_cases(names: tuple[str, ...], rows: dict[int, Row]) -> dic
     is_category = len(worded) > max(2, len(rows) / 4)
     if not is_category and all(_holds_totals(rows[number], of_numbers) for number in worded):
         found |= dict.fromkeys(worded, "totals")
+    elif worded == whole[-1:] and _adds_up([rows[number] for number in whole]):
+        found[whole[-1]] = "totals"
     return found
+
+
+def _adds_up(rows: list[Row]) -> bool:
+    """Whether the last row has the sum of a column."""
+    for *cells, last in zip(*rows, strict=False):
+        total = read_amount(str(last))
+        for mark, value in total.by_mark.items() if total else ():
+            amounts = filter(None, (read_amount(str(cell)) for cell in cells))
+            parts = [each.by_mark.get(mark, 0) for each in amounts]
+            if value > max(parts, default=value) and math.isclose(value, sum(parts), rel_tol=0.01):
+                return True
+    return False
 
 
 def _holds_units(row: Row, of_numbers: list[bool]) -> bool:

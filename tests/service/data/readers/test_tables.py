@@ -386,3 +386,9 @@ def test_a_databases_count_of_rows_is_no_message(write, footer):
 def test_a_review_that_says_average_is_no_row_of_totals(write):
     half = "".join(f"fine {n},{n % 5},a\n" for n in range(20))
     assert texts(write(f"text,stars,shop\n{half}Average,3,\n{half}"))["21"] == "Average"
+
+
+@pytest.mark.parametrize(("total", "rows"), [('"1,007.5"', 3), ("12", 4)])
+def test_a_total_that_fills_every_column_is_known_by_adding_up(write, total, rows):
+    content = f"town,size\nBonn,1000\nUlm,\nKiel,7.5\nTotal,{total}\n"
+    assert len(read(write(content), "size")) == rows
