@@ -1,5 +1,7 @@
 """Tables: embeddings into two MLPs that share their weights, after TabM."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -30,6 +32,9 @@ _RECIPE = Recipe(
     min_steps=200,
     rounds_products=True,
 )
+# With enough rows, larger batches at a higher rate get further in the same time.
+_MANY_ROWS = 8000
+_LARGE_RECIPE = replace(_RECIPE, learning_rate=2e-2, weight_decay=0.03, batch_size=512, steps=900)
 _QUANTILES = 8
 _MAX_LEAVES = 32
 _BITS_PER_SPLIT = 6  # What a split must explain, for each class beyond the first.
@@ -54,7 +59,8 @@ class TableNetwork:
             body = nn.Sequential(embedding, _SharedMlp(embedding.slots, embedding.size))
             return Network(nn.Identity(), body, last, features.shape[1])
 
-        return Plan(features.numpy(), build, _RECIPE, FAMILIAR_ROWS, encoder.add_to)
+        recipe = _LARGE_RECIPE if len(pool) >= _MANY_ROWS else _RECIPE
+        return Plan(features.numpy(), build, recipe, FAMILIAR_ROWS, encoder.add_to)
 
 
 class _SharedMlp(nn.Module):
