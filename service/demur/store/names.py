@@ -25,9 +25,7 @@ def claim_name(database: Database, given: str | None, bundle: Path) -> str:
         if connection.scalar(owner.filter_by(name=name)) is None:
             if name != usual:
                 logger.warning(
-                    "Starting with no state, since that of %r is another path's. If the bundle has "
-                    "only moved, give --name %s",
-                    *(usual, usual),
+                    "Starting with no state. If this bundle has only moved, give --name %s", usual
                 )
             row = {"name": name, "path": "" if given else path}
             connection.execute(database.upsert(starts, "path"), row)

@@ -107,6 +107,7 @@ def test_a_namesake_by_chance_does_not_change_a_running_policy(current, tmp_path
         serve(tmp_path / "other/current", "--coverage=1", **state) as second,
     ):
         assert second.get("/policy").json()["policy"] == {"coverage": 1}
+        assert ["--name current" in each.log() for each in (first, second)] == [False, True]
         assert len(first.get("/policy/history").json()["changes"]) == 1
         assert first.get("/policy").json()["policy"] == {"coverage": 0.8}
     assert (tmp_path / "demur" / "demur.db").exists()

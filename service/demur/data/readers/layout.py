@@ -18,9 +18,7 @@ logger = logging.getLogger(__name__)
 _TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt)\s*:?", re.IGNORECASE)
 # Anywhere but below the table, these may well be values.
 _SUMMARY = re.compile(rf"{_TOTAL.pattern}|(average|mean|count|gesamtergebnis)\s*:?", re.IGNORECASE)
-_ROW_COUNT = re.compile(
-    r"\(\d+ rows?( affected)?\)|\d+ rows? selected\."
-)  # As SQL shells print it.
+_SQL_ROW_COUNT = re.compile(r"\(\d+ rows?( affected)?\)|\d+ rows? selected\.")
 _SUMMARY_ROWS = 3
 _LONGEST_UNIT = 20
 _SAMPLE = 200
@@ -53,7 +51,7 @@ def numbered_cases(path: Path, names: Sequence[str], rows: list[Row]) -> dict[in
     width = _filled_width([names, *rows[:_SAMPLE]])
     if width == 1:  # An empty row is an empty value, and most footers look like a value too.
         filled = [at for at, row in enumerate(rows) if row]
-        has_footer = bool(filled and _ROW_COUNT.fullmatch(str(_leading(rows[filled[-1]]))))
+        has_footer = bool(filled and _SQL_ROW_COUNT.fullmatch(str(_leading(rows[filled[-1]]))))
         end = max(filled[: len(filled) - has_footer], default=-1) + 1
         if has_footer:
             logger.warning("%s: skipped the footer %s", path, _quoted(rows[end:]))
