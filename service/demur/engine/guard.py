@@ -44,6 +44,7 @@ class GuardKeeper:
         self._time_to_audit = timedelta(hours=settings.audit_due_hours)
         self._standing, _ = self._guards.poll(None)
         self._looked_at, self._look_took = -float("inf"), 0.0
+        self._own: dict[str, GuardState] = {}  # The state last in force, by its model's version.
         self._lock = asyncio.Lock()
 
     def serve(self, certified: Deployment, stored: PolicyChange) -> None:
@@ -146,6 +147,7 @@ class GuardKeeper:
         else:
             guard = self._own_trouble() or _carried_over(last, certified)
             promise = _promise(certified, self._stored, guard, last, None)
+        self._own = {certified.model.version: guard}
         is_stored = last and guard.ceilings and guard.ceilings == last.guard.ceilings
         number = last.number if last and is_stored else None
         self.deployment = replace(
@@ -154,10 +156,10 @@ class GuardKeeper:
 
     def _own_trouble(self) -> GuardState | None:
         """On a replica that awaits a new model, that one's state says nothing for the old one."""
-        certified = self._certified
-        is_waiting = certified.model.version != self._stored.effective.model_version
-        if is_waiting and self.deployment.guard_state.is_troubled:
-            return certified.guard.under_this_policy(self.deployment.guard_state)
+        version, last = self._certified.model.version, self._standing
+        own = self._own.get(version)
+        if own and own.is_troubled and last and last.model_version != version:
+            return self._certified.guard.under_this_policy(own)
         return None
 
 

@@ -328,7 +328,11 @@ def test_doubt_carries_over_to_a_new_model_until_labels_clear_it(current):
         )
 
 
-def test_a_replica_stays_guarded_until_the_new_model_reaches_it(current, tmp_path):
+@pytest.mark.parametrize("hears_last", ["reconciler", "guard"])
+def test_a_replica_stays_guarded_until_the_new_model_reaches_it(
+    current, tmp_path, monkeypatch, hears_last
+):
+    monkeypatch.setattr(f"demur.engine.{hears_last}._POLL_SECONDS", 1)
     shared = {"database": f"sqlite:///{tmp_path}/db", "name": "shared", "keep_inputs": True}
     with served_here(bundle=current, **shared) as first, served_here(**shared) as late:
         put(first)
@@ -339,7 +343,7 @@ def test_a_replica_stays_guarded_until_the_new_model_reaches_it(current, tmp_pat
         state = first.post("/model/reload").raise_for_status().json()
         assert state["effective"]["certified"]
         wait_until(lambda: late.get("/policy").json()["version"] == state["version"])
-        time.sleep(1)  # For it to read the guard's stored state.
+        time.sleep(1.5)  # For it to read the guard's stored state.
         assert not late.get("/policy").json()["effective"]["certified"]
         assert guarded(traffic(late, 200)) > 0.5
 
