@@ -162,8 +162,10 @@ def _adds_up(rows: list[Row]) -> bool:
     """Whether the last row has the sum of a column."""
     for *cells, last in zip(*rows, strict=False):
         total = read_amount(str(last))
-        for mark, value in total.by_mark.items() if total else ():
-            amounts = filter(None, (read_amount(str(cell)) for cell in cells))
+        if not total:
+            continue
+        amounts = list(filter(None, (read_amount(str(cell)) for cell in cells)))
+        for mark, value in total.by_mark.items():
             parts = [each.by_mark.get(mark, 0) for each in amounts]
             if value > max(parts, default=value) and math.isclose(value, sum(parts), rel_tol=0.01):
                 return True
